@@ -1,0 +1,25 @@
+# One non-recursive build: each folder adds its targets in its own Makefile.inc.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/include $(LIBNL_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WERROR)
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+
+usnicincludedir = $(includedir)/usnic
+usnicinclude_HEADERS = include/usnic/netlink.h
+
+include proto/Makefile.inc
+include daemon/Makefile.inc
+include client/lib/Makefile.inc
+include client/engine/Makefile.inc
+include client/verbs/Makefile.inc
+include client/ctl/Makefile.inc
+include tests/Makefile.inc
