@@ -1,0 +1,235 @@
+/*
+ * The libibverbs calls that the device does not offer. Unless noted, those that return an int
+ * return a positive errno. Those that return nothing release an object that cannot have been made.
+ */
+#include "client/verbs/abi/unsupported.h"
+
+/* Shared receive queues */
+
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return unsupported(__func__);
+}
+
+int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
+{
+	return unsupported(__func__);
+}
+
+int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	return unsupported(__func__);
+}
+
+/* Multicast */
+
+int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return unsupported(__func__);
+}
+
+int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return unsupported(__func__);
+}
+
+/* Changing an object in place */
+
+int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	return unsupported(__func__);
+}
+
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+		 int access)
+{
+	unsupported(__func__);
+	/* Of the codes on offer, this one tells the caller that the region is still good. */
+	return IBV_REREG_MR_ERR_INPUT;
+}
+
+/* Extensions that programs try out on every device */
+
+struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	unsupported_quietly();
+	return NULL;
+}
+
+int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	return unsupported_quietly();
+}
+
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	return unsupported_quietly();
+}
+
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
+{
+	return unsupported_quietly();
+}
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+				 int fd, int access)
+{
+	unsupported_quietly();
+	return NULL;
+}
+
+int _ibv_query_comp_cntr_caps(struct ibv_context *context, struct ibv_comp_cntr_caps *caps,
+			      size_t caps_size)
+{
+	return unsupported_quietly();
+}
+
+/* Objects shared between processes */
+
+struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+void ibv_unimport_pd(struct ibv_pd *pd)
+{
+}
+
+struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+void ibv_unimport_mr(struct ibv_mr *mr)
+{
+}
+
+struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+void ibv_unimport_dm(struct ibv_dm *dm)
+{
+}
+
+/* DMA handles and buffers that the provider allocates */
+
+struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context, struct ibv_dmah_init_attr *attr)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+int ibv_dealloc_dmah(struct ibv_dmah *dmah)
+{
+	return unsupported(__func__);
+}
+
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+void ibv_free_buf(struct ibv_buf *buf)
+{
+}
+
+struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length,
+			      int access)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+int ibv_export_buf_dmabuf_fd(struct ibv_buf *buf)
+{
+	unsupported(__func__);
+	return -1;
+}
+
+int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
+{
+	unsupported(__func__);
+	return -1;
+}
+
+/* Completion counters */
+
+struct ibv_comp_cntr *ibv_create_comp_cntr(struct ibv_context *context,
+					   struct ibv_comp_cntr_init_attr *cc_attr)
+{
+	unsupported(__func__);
+	return NULL;
+}
+
+int ibv_destroy_comp_cntr(struct ibv_comp_cntr *comp_cntr)
+{
+	return unsupported(__func__);
+}
+
+int ibv_qp_attach_comp_cntr(struct ibv_qp *qp, struct ibv_comp_cntr *comp_cntr,
+			    struct ibv_qp_attach_comp_cntr_attr *attr)
+{
+	return unsupported(__func__);
+}
+
+int ibv_read_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
+{
+	return unsupported(__func__);
+}
+
+int ibv_read_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
+{
+	return unsupported(__func__);
+}
+
+int ibv_set_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
+{
+	return unsupported(__func__);
+}
+
+int ibv_set_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
+{
+	return unsupported(__func__);
+}
+
+int ibv_inc_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
+{
+	return unsupported(__func__);
+}
+
+int ibv_inc_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
+{
+	return unsupported(__func__);
+}
+
+/* Neighbour look-up, which returns a negative errno */
+
+int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	return -unsupported(__func__);
+}
