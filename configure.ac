@@ -26,5 +26,17 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
+AC_ARG_ENABLE([sanitizers],
+	[AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan, for the tests])])
+AS_IF([test "$enable_sanitizers" = yes], [
+	CFLAGS="$CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+	AC_SUBST([ASAN_RUNTIME], [$($CC -print-file-name=libasan.so)])
+	AS_IF([test ! -e "$ASAN_RUNTIME"], [AC_MSG_ERROR([--enable-sanitizers needs GCC's libasan.so])])
+])
+
+# The distribution's interpreter comes first, because it is the one that has pytest.
+AC_ARG_VAR([PYTHON], [Python 3 interpreter for the tests and benchmarks])
+AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin$PATH_SEPARATOR$PATH])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -1,0 +1,34 @@
+# pytest is the one runner; it also runs the cmocka programs. See docs/development.md.
+
+if HAVE_CMOCKA
+include tests/unit/Makefile.inc
+include tests/system/Makefile.inc
+endif
+
+# The tests drive installed programs, so that they meet the layout that users do.
+stage_dir = $(abs_builddir)/stage
+
+stage: all
+	$(AM_V_GEN)rm -rf '$(stage_dir)' && \
+		$(MAKE) $(AM_MAKEFLAGS) -s install DESTDIR='$(stage_dir)' >stage.log 2>&1 || \
+		{ cat stage.log; exit 1; }
+
+staged_python = \
+	USNIC_TEST_BUILDDIR='$(abs_builddir)' \
+	USNIC_TEST_STAGE='$(stage_dir)' \
+	USNIC_TEST_BINDIR='$(bindir)' \
+	USNIC_TEST_SBINDIR='$(sbindir)' \
+	USNIC_TEST_LIBDIR='$(libdir)' \
+	USNIC_TEST_ASAN_RUNTIME='$(ASAN_RUNTIME)' \
+	$(PYTHON) -B
+
+check-local: $(check_PROGRAMS) stage
+	@cd $(srcdir) && $(staged_python) -m pytest $(PYTEST_ARGS)
+
+clean-local:
+	rm -rf '$(stage_dir)'
+
+.PHONY: stage
+
+CLEANFILES += stage.log test-totals
+EXTRA_DIST += pyproject.toml tests/conftest.py tests/expected-skips.txt

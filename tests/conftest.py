@@ -1,0 +1,111 @@
+"""The fixtures of every test. docs/development.md describes them."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from support import CURRENT_USER, Daemon, Paths, Processes, User, cmocka, ordinary_user
+from support.daemon import make_runtime_dir
+from support.paths import SOURCE_DIR
+from support.process import Word
+from support.sanitizers import Sanitizers
+from support.totals import Totals
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        Paths.from_environment()
+    except RuntimeError as error:
+        raise pytest.UsageError(error) from None
+    config.pluginmanager.register(cmocka)
+    config.pluginmanager.register(Totals())
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("root") and CURRENT_USER.uid != 0:
+        pytest.skip("needs root")
+
+
+def _user_of(request: pytest.FixtureRequest) -> User:
+    user: User = CURRENT_USER
+    if "each_user" in request.fixturenames:
+        user = request.getfixturevalue("each_user")
+    return user
+
+
+@pytest.fixture(scope="session")
+def session_dir() -> Iterator[Path]:
+    path = make_runtime_dir()
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def paths(session_dir: Path) -> Paths:
+    return Paths.from_environment().published(session_dir / "stage")
+
+
+@pytest.fixture(scope="session")
+def sanitizers(session_dir: Path) -> Sanitizers:
+    test_programs = [source.stem for source in SOURCE_DIR.glob("tests/*/*.c")]
+    return Sanitizers(session_dir, ["usnicd", "usnicctl", *test_programs])
+
+
+@pytest.fixture
+def runtime_dir(request: pytest.FixtureRequest) -> Iterator[Path]:
+    """An empty directory, which is $USNIC_RUNTIME_DIR unless the test says otherwise."""
+    path = make_runtime_dir(_user_of(request))
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def environment(
+    monkeypatch: pytest.MonkeyPatch, paths: Paths, runtime_dir: Path, sanitizers: Sanitizers
+) -> Iterator[None]:
+    """Keep the test away from the host's daemon and programs, and fail it on a sanitizer report."""
+    monkeypatch.setenv("USNIC_RUNTIME_DIR", str(runtime_dir))
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    for program in paths.usnicd, paths.usnicctl:
+        monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+    for name, value in sanitizers.environment().items():
+        monkeypatch.setenv(name, value)
+    yield
+    if reports := sanitizers.take_reports():
+        pytest.fail(reports, pytrace=False)
+
+
+@pytest.fixture
+def processes() -> Iterator[Processes]:
+    started = Processes()
+    yield started
+    started.close()
+
+
+@pytest.fixture(params=[pytest.param("root", marks=pytest.mark.root), "ordinary"])
+def each_user(request: pytest.FixtureRequest) -> User:
+    """Run the test, and its `daemon`, once as root and once as a user with no capability."""
+    return CURRENT_USER if request.param == "root" else ordinary_user()
+
+
+@pytest.fixture
+def start_daemon(paths: Paths) -> Iterator[Callable[..., Daemon]]:
+    """start_daemon(*arguments, user=...). The test fails unless each one stops cleanly."""
+    with ExitStack() as cleanup:
+
+        def start(*arguments: Word, user: User = CURRENT_USER) -> Daemon:
+            started = Daemon(paths, *arguments, user=user)
+            cleanup.callback(started.close)
+            started.start()
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def daemon(request: pytest.FixtureRequest, start_daemon: Callable[..., Daemon]) -> Daemon:
+    return start_daemon(user=_user_of(request))
