@@ -23,3 +23,8 @@ include client/engine/Makefile.inc
 include client/verbs/Makefile.inc
 include client/ctl/Makefile.inc
 include tests/Makefile.inc
+
+# Everything that is compiled, test programs too.
+compile: $(BUILT_SOURCES) $(LTLIBRARIES) $(PROGRAMS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+.PHONY: compile

@@ -38,7 +38,7 @@ class Daemon:
         self.socket = self.runtime_dir / "control"
         self.env = {"USNIC_RUNTIME_DIR": self.runtime_dir}
         self.clients = Processes()
-        self._command = (paths.usnicd, "--bus", "none", *arguments)
+        self._command: list[Word] = [paths.usnicd, "--bus", "none", *arguments]
         self._servers = Processes()
         self._should_run = False
 

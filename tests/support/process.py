@@ -79,7 +79,8 @@ class Process:
         self.args = [*user.launcher, *map(str, command)]
         self._stdout = tempfile.TemporaryFile("a+b")
         self._stderr = tempfile.TemporaryFile("a+b")
-        environment = {**os.environ, **(env or {})}
+        environment: dict[str, Word | None] = dict(os.environ)
+        environment.update(env or {})
         self._child = subprocess.Popen(
             self.args,
             stdin=subprocess.PIPE,

@@ -1,0 +1,35 @@
+"""Usage: compile_commands.py BUILD_DIR
+
+Writes BUILD_DIR/compile_commands.json, for clang-tidy and editors, from a dry run of make.
+"""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE_DIR = Path(__file__).resolve().parents[1]
+DRY_RUN = "make --dry-run --always-make --old-file=Makefile --old-file=config.h V=1 compile"
+# With flags for one target, automake puts a `test -f ...` in front of the source's name.
+COMPILE = re.compile(r"(?P<flags>-DHAVE_CONFIG_H .*) -MT .* -c -o \S+ (`.*`)?(?P<source>\S+\.c)\b")
+
+
+def main(build_dir: Path) -> None:
+    commands = subprocess.check_output(DRY_RUN.split(), cwd=build_dir, text=True)
+    entries = {}
+    for match in COMPILE.finditer(commands):
+        source = (build_dir / match["source"]).resolve()
+        if not source.exists():
+            source = SOURCE_DIR / match["source"]
+        entries[source] = {
+            "directory": str(build_dir),
+            "file": str(source),
+            "arguments": ["cc", *shlex.split(match["flags"]), "-c", str(source)],
+        }
+    (build_dir / "compile_commands.json").write_text(json.dumps(list(entries.values()), indent=1))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
