@@ -1,0 +1,9 @@
+noinst_LTLIBRARIES += common/libcommon.la
+common_libcommon_la_SOURCES = \
+	common/fdpass.c \
+	common/fdpass.h \
+	common/idmap.c \
+	common/idmap.h \
+	common/refusal.c \
+	common/refusal.h \
+	common/util.h
