@@ -16,6 +16,7 @@ EXTRA_DIST =
 usnicincludedir = $(includedir)/usnic
 usnicinclude_HEADERS = include/usnic/netlink.h
 
+include common/Makefile.inc
 include proto/Makefile.inc
 include daemon/Makefile.inc
 include client/lib/Makefile.inc

@@ -1,0 +1,21 @@
+noinst_LTLIBRARIES += proto/libproto.la
+proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS)
+proto_libproto_la_SOURCES = \
+	proto/counters.h \
+	proto/device.h \
+	proto/link.h \
+	proto/message.c \
+	proto/message.h \
+	proto/queue.c \
+	proto/queue.h \
+	proto/record.c \
+	proto/record.h \
+	proto/runtime.c \
+	proto/runtime.h \
+	proto/schema.c \
+	proto/schema.h \
+	proto/schema_attributes.c \
+	proto/schema_commands.c \
+	proto/schema_names.c \
+	proto/schema_names.h \
+	proto/schema_objects.c

@@ -1,0 +1,255 @@
+#include "client/lib/control.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "common/util.h"
+#include "proto/message.h"
+
+enum {
+	PATIENCE_SECONDS = 5
+};
+
+/* One request's way to its last reply. */
+struct exchange {
+	struct record *reply;
+	struct fd_list fds;
+	control_visitor *visit;
+	void *argument;
+	bool finished;
+};
+
+int control_adopt(struct control *control, int fd)
+{
+	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	char *buffer = malloc(USNIC_REPLY_SIZE_MAX);
+
+	if (!buffer) {
+		close(fd);
+		return -ENOMEM;
+	}
+	(void)setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	(void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	*control = (struct control){ .fd = fd, .buffer = buffer };
+	return 0;
+}
+
+void control_close(struct control *control)
+{
+	close_fd(&control->fd);
+	free(control->buffer);
+	*control = CONTROL_CLOSED;
+}
+
+static int connect_socket(int fd, const struct runtime_dir *dir, struct refusal *refusal)
+{
+	struct sockaddr_un address;
+	struct ucred daemon;
+	socklen_t size = sizeof(daemon);
+	int dir_fd = -1;
+	int error = runtime_socket_address(dir, &address, &dir_fd, refusal);
+
+	if (!error && TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))))
+		error = refuse(refusal, -errno, "cannot reach the daemon in %s: %m", dir->path);
+	close_fd(&dir_fd);
+	if (error == -ENOENT || error == -ECONNREFUSED)
+		return refuse(refusal, -ECONNREFUSED, "no daemon is running in %s", dir->path);
+	if (error || dir->kind != RUNTIME_USER)
+		return error;
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &size) < 0 || daemon.uid != geteuid())
+		return refuse(refusal, -EPERM, "the daemon in %s is another user's", dir->path);
+	return 0;
+}
+
+int control_connect_to(struct control *control, const struct runtime_dir *dir,
+		       struct refusal *refusal)
+{
+	struct control connected;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	int error;
+
+	if (fd < 0)
+		return refuse(refusal, -errno, "cannot make a socket: %m");
+	error = control_adopt(&connected, fd);
+	if (error)
+		return refuse(refusal, error, "there is no memory for a connection");
+	error = connect_socket(fd, dir, refusal);
+	if (error) {
+		control_close(&connected);
+		return error;
+	}
+	*control = connected;
+	return 0;
+}
+
+int control_connect(struct control *control, struct runtime_dir *ret_dir, struct refusal *refusal)
+{
+	static const enum runtime_kind order[] = { RUNTIME_CHOSEN, RUNTIME_SYSTEM, RUNTIME_USER };
+	struct runtime_dir dir = { 0 };
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
+		error = runtime_dir_get(order[i], &dir, refusal);
+		if (error == -ENOENT)
+			continue;
+		if (!error)
+			error = control_connect_to(control, &dir, refusal);
+		if (error != -ECONNREFUSED || order[i] == RUNTIME_CHOSEN)
+			break;
+	}
+	if (ret_dir)
+		*ret_dir = dir;
+	return error;
+}
+
+static int send_request(struct control *control, enum usnic_command command, int netlink_flags,
+			const struct record *request, int socket_flags)
+{
+	struct nl_msg *message = nlmsg_alloc_size(USNIC_REQUEST_SIZE_MAX);
+	int error;
+
+	if (!message)
+		return -ENOMEM;
+	error = message_encode(message, command, 0, ++control->sequence,
+			       NLM_F_REQUEST | netlink_flags, request);
+	if (!error)
+		error = fdpass_send(control->fd, nlmsg_hdr(message), nlmsg_hdr(message)->nlmsg_len,
+				    NULL, socket_flags);
+	nlmsg_free(message);
+	return error;
+}
+
+static int refuse_transfer(int error, struct refusal *refusal)
+{
+	if (error == -EAGAIN)
+		return refuse(refusal, -ETIMEDOUT, "the daemon did not answer within %d seconds",
+			      PATIENCE_SECONDS);
+	if (error == 0 || error == -EPIPE || error == -ECONNRESET)
+		return refuse(refusal, -ECONNRESET, "the daemon has gone");
+	return refuse(refusal, error, "cannot talk to the daemon: %s", strerror(-error));
+}
+
+/* As fdpass_receive(), but a stream of signals does not prolong the wait. */
+static ssize_t wait_for_datagram(struct control *control, struct fd_list *fds)
+{
+	uint64_t deadline = monotonic_ns() + PATIENCE_SECONDS * NSEC_PER_SEC;
+	ssize_t size;
+
+	do
+		size = fdpass_receive(control->fd, control->buffer, USNIC_REPLY_SIZE_MAX, fds, 0);
+	while (size == -EINTR && monotonic_ns() < deadline);
+	return size == -EINTR ? -EAGAIN : size;
+}
+
+static int take_message(struct exchange *exchange, const struct nlmsghdr *header,
+			struct refusal *refusal)
+{
+	int error;
+
+	if (header->nlmsg_type == NLMSG_ERROR || header->nlmsg_type == NLMSG_DONE) {
+		exchange->finished = true;
+		return message_decode_end(header, refusal);
+	}
+	error = message_decode(header, MESSAGE_LENIENT, exchange->reply, refusal);
+	if (error || !exchange->visit)
+		return error;
+	return exchange->visit(record_root(exchange->reply), exchange->argument);
+}
+
+static int take_datagram(struct control *control, struct exchange *exchange,
+			 struct refusal *refusal)
+{
+	struct fd_list fds = { 0 };
+	int left = (int)wait_for_datagram(control, &fds);
+	int error = left > 0 ? 0 : refuse_transfer(left, refusal);
+
+	for (struct nlmsghdr *header = (struct nlmsghdr *)control->buffer;
+	     !error && nlmsg_ok(header, left); header = nlmsg_next(header, &left)) {
+		/*
+		 * Skip late replies to a request that we gave up on. The daemon turns a whole
+		 * connection away with sequence number 0.
+		 */
+		if (header->nlmsg_seq != control->sequence && header->nlmsg_seq != 0)
+			continue;
+		if (!exchange->fds.count) {
+			exchange->fds = fds;
+			fds.count = 0;
+		}
+		error = take_message(exchange, header, refusal);
+	}
+	fd_list_close(&fds);
+	return error;
+}
+
+static int run_exchange(struct control *control, enum usnic_command command, int flags,
+			const struct record *request, struct exchange *exchange,
+			struct refusal *refusal)
+{
+	int error = send_request(control, command, flags, request, 0);
+
+	/* A daemon that hung up may have said why. */
+	if (error && error != -EPIPE)
+		return refuse_transfer(error, refusal);
+	record_reset(exchange->reply);
+	do
+		error = take_datagram(control, exchange, refusal);
+	while (!error && !exchange->finished);
+	return error;
+}
+
+int control_call(struct control *control, enum usnic_command command, const struct record *request,
+		 struct record *reply, struct fd_list *ret_fds, struct refusal *refusal)
+{
+	struct exchange exchange = { .reply = reply };
+	int error = run_exchange(control, command, NLM_F_ACK, request, &exchange, refusal);
+
+	if (error || !ret_fds)
+		fd_list_close(&exchange.fds);
+	else
+		*ret_fds = exchange.fds;
+	return error;
+}
+
+int control_dump(struct control *control, enum usnic_command command, const struct record *request,
+		 control_visitor *visit, void *argument, struct refusal *refusal)
+{
+	struct record object = { 0 };
+	struct exchange exchange = { .reply = &object, .visit = visit, .argument = argument };
+	int error = run_exchange(control, command, NLM_F_DUMP, request, &exchange, refusal);
+
+	fd_list_close(&exchange.fds);
+	record_done(&object);
+	return error;
+}
+
+int control_post(struct control *control, enum usnic_command command, const struct record *request)
+{
+	return send_request(control, command, 0, request, MSG_DONTWAIT);
+}
+
+int control_receive(struct control *control, struct record *reply, struct fd_list *ret_fds,
+		    struct refusal *refusal)
+{
+	const struct nlmsghdr *header = (struct nlmsghdr *)control->buffer;
+	struct exchange exchange = { .reply = reply };
+	int size = (int)fdpass_receive(control->fd, control->buffer, USNIC_REPLY_SIZE_MAX,
+				       &exchange.fds, MSG_DONTWAIT);
+	int error;
+
+	if (size == -EAGAIN)
+		return size;
+	record_reset(reply);
+	if (size <= 0)
+		error = refuse_transfer(size, refusal);
+	else if (!nlmsg_ok(header, size))
+		error = refuse(refusal, -EPROTO, "the daemon's message is cut short");
+	else
+		error = take_message(&exchange, header, refusal);
+	if (error)
+		fd_list_close(&exchange.fds);
+	else
+		*ret_fds = exchange.fds;
+	return error;
+}

@@ -1,0 +1,59 @@
+/* A connection to the daemon. One thread at a time may use it. */
+#ifndef CLIENT_LIB_CONTROL_H
+#define CLIENT_LIB_CONTROL_H
+
+#include <stdbool.h>
+
+#include "common/fdpass.h"
+#include "common/refusal.h"
+#include "proto/record.h"
+#include "proto/runtime.h"
+
+struct control {
+	/* -1 when closed. */
+	int fd;
+	uint32_t sequence;
+	/* Holds one datagram; only the pages that replies reach are ever touched. */
+	char *buffer;
+};
+
+#define CONTROL_CLOSED ((struct control){ .fd = -1 })
+
+/* -ECONNREFUSED if no daemon is there. */
+int control_connect_to(struct control *control, const struct runtime_dir *dir,
+		       struct refusal *refusal);
+
+/*
+ * Connects to the daemon that the environment names; else to the system's; else to the user's own.
+ * ret_dir, unless NULL, is set even on failure: with -ECONNREFUSED it is where to start one.
+ */
+int control_connect(struct control *control, struct runtime_dir *ret_dir, struct refusal *refusal);
+
+/* Takes over a connected socket, even on failure. */
+int control_adopt(struct control *control, int fd);
+void control_close(struct control *control);
+
+/*
+ * Sends a request and waits, for a few seconds at most, for its reply and descriptors. request
+ * and reply may be one record; ret_fds may be NULL.
+ */
+int control_call(struct control *control, enum usnic_command command, const struct record *request,
+		 struct record *reply, struct fd_list *ret_fds, struct refusal *refusal);
+
+/* A negative errno ends the dump; the object lasts until the visitor returns. */
+typedef int control_visitor(const struct field *object, void *argument);
+
+int control_dump(struct control *control, enum usnic_command command, const struct record *request,
+		 control_visitor *visit, void *argument, struct refusal *refusal);
+
+/* Sends a request without waiting or asking for an acknowledgement; -EAGAIN if there is no room. */
+int control_post(struct control *control, enum usnic_command command, const struct record *request);
+
+/*
+ * Receives one message and its descriptors: -EAGAIN if none is waiting, -ECONNRESET once the
+ * daemon has gone, or the errno with which it refused a posted request.
+ */
+int control_receive(struct control *control, struct record *reply, struct fd_list *ret_fds,
+		    struct refusal *refusal);
+
+#endif

@@ -1,0 +1,121 @@
+/*
+ * Every attribute, object and command, declared once. The netlink policy, the CLI's text, filters
+ * and JSON are all driven by these tables.
+ */
+#ifndef PROTO_SCHEMA_H
+#define PROTO_SCHEMA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <usnic/netlink.h>
+
+enum schema_type {
+	SCHEMA_NONE,
+	SCHEMA_BOOL,
+	SCHEMA_U32,
+	SCHEMA_U64,
+	SCHEMA_TEXT,
+	/* Sixteen bytes, shown as an IPv6 address. */
+	SCHEMA_GID,
+	SCHEMA_NEST,
+};
+
+/* How a number is shown. */
+enum schema_format {
+	SCHEMA_DECIMAL,
+	SCHEMA_HEX,
+	/* Four groups of four hex digits. */
+	SCHEMA_GUID,
+	/* The name of the value. */
+	SCHEMA_ENUM,
+	/* The names of the bits that are set. */
+	SCHEMA_BITS,
+};
+
+enum schema_flag {
+	/* May repeat; an array in JSON. */
+	SCHEMA_MULTI = 1 << 0,
+	/* Keys and addresses: for the object's owner and root alone. */
+	SCHEMA_SECRET = 1 << 1,
+};
+
+/* A list of these ends with a NULL name. */
+struct schema_name {
+	uint32_t value;
+	const char *name;
+};
+
+/* Lists of attributes, here and below, end with USNIC_ATTR_UNSPEC; NULL is an empty list. */
+struct schema_attribute {
+	/* The enumerator without USNIC_ATTR_, which is unique. */
+	const char *symbol;
+	/* The word in text, filters and JSON, which is unique within an object. */
+	const char *name;
+	const char *summary;
+	enum schema_type type;
+	enum schema_format format;
+	unsigned int flags;
+	const struct schema_name *names;
+	/* What a nest may hold. */
+	const uint16_t *members;
+};
+
+enum schema_object_type {
+	SCHEMA_DEV,
+	SCHEMA_RES,
+	SCHEMA_VF,
+	SCHEMA_FLOW,
+	SCHEMA_CTX,
+	SCHEMA_PD,
+	SCHEMA_MR,
+	SCHEMA_CQ,
+	SCHEMA_QP,
+
+	SCHEMA_OBJECT_COUNT
+};
+
+struct schema_object {
+	const char *name;
+	const char *summary;
+	enum usnic_command get;
+	/* Tells the objects of a device apart; in a request, selects one. */
+	enum usnic_attribute id;
+	/* In the order shown. An object leaves out those that do not apply to it. */
+	const uint16_t *fields;
+	/* What USNIC_ATTR_DETAILS adds. */
+	const uint16_t *details;
+};
+
+enum schema_command_flag {
+	/* Takes NLM_F_DUMP. */
+	SCHEMA_DUMP = 1 << 0,
+	/* Acts on the connection's context. */
+	SCHEMA_CONTEXT = 1 << 1,
+	/* Belongs on the context's notice socket, and nowhere else. */
+	SCHEMA_NOTICE = 1 << 2,
+};
+
+struct schema_command {
+	const char *name;
+	const char *summary;
+	unsigned int flags;
+	const uint16_t *required;
+	const uint16_t *optional;
+	/* For a command that gets an object, the object's fields stand in for this. */
+	const uint16_t *reply;
+};
+
+extern const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT];
+extern const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT];
+extern const struct schema_command schema_commands[USNIC_CMD_COUNT];
+
+#define SCHEMA_LIST(...) ((const uint16_t[]){ __VA_ARGS__, USNIC_ATTR_UNSPEC })
+
+bool schema_list_has(const uint16_t *list, unsigned int attribute);
+/* The name of one value or bit of an attribute, or NULL. */
+const char *schema_value_name(enum usnic_attribute attribute, uint64_t value);
+/* The reverse, in any letter case; -EINVAL for an unknown name. */
+int schema_value_parse(enum usnic_attribute attribute, const char *name, uint32_t *ret_value);
+
+#endif

@@ -1,0 +1,95 @@
+/* The table of commands: what each request and reply holds. */
+#include "proto/schema.h"
+
+#define A(id) USNIC_ATTR_##id
+#define SELECT A(DETAILS), A(DEV_INDEX), A(DEV_NAME)
+#define GET(word, ...)                                                                             \
+	{                                                                                          \
+		.name = word "-get", .summary = "Get one " word " object, or dump them",           \
+		.flags = SCHEMA_DUMP, .optional = SCHEMA_LIST(__VA_ARGS__)                         \
+	}
+#define DEL(word, id)                                                                              \
+	{                                                                                          \
+		.name = word "-del", .summary = "Destroy one of the context's " word " objects",   \
+		.flags = SCHEMA_CONTEXT, .required = SCHEMA_LIST(id)                               \
+	}
+#define QP_CAPACITY                                                                                \
+	A(MAX_SEND_WR), A(MAX_RECV_WR), A(MAX_SEND_SGE), A(MAX_RECV_SGE), A(MAX_INLINE_DATA)
+
+const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
+	[USNIC_CMD_DEV_GET] = GET("dev", SELECT),
+	[USNIC_CMD_RES_GET] = GET("res", SELECT),
+	[USNIC_CMD_VF_GET] = GET("vf", SELECT, A(VF)),
+	[USNIC_CMD_FLOW_GET] = GET("flow", SELECT, A(FILTER_ID)),
+	[USNIC_CMD_CTX_GET] = GET("ctx", SELECT, A(CTXN)),
+	[USNIC_CMD_PD_GET] = GET("pd", SELECT, A(PDN)),
+	[USNIC_CMD_MR_GET] = GET("mr", SELECT, A(MRN)),
+	[USNIC_CMD_CQ_GET] = GET("cq", SELECT, A(CQN)),
+	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
+
+	[USNIC_CMD_PD_DEL] = DEL("pd", A(PDN)),
+	[USNIC_CMD_MR_DEL] = DEL("mr", A(MRN)),
+	[USNIC_CMD_CQ_DEL] = DEL("cq", A(CQN)),
+	[USNIC_CMD_QP_DEL] = DEL("qp", A(LQPN)),
+
+	[USNIC_CMD_CTX_NEW] = {
+		.name = "ctx-new",
+		.summary = "Open a device; the reply passes the queue memory and the notice socket",
+		.required = SCHEMA_LIST(A(DEV_NAME), A(LAYOUT_VERSION)),
+		.reply = SCHEMA_LIST(A(CTXN), A(MEMORY_OFFSET)),
+	},
+	[USNIC_CMD_PD_NEW] = {
+		.name = "pd-new",
+		.summary = "Allocate a protection domain",
+		.flags = SCHEMA_CONTEXT,
+		.reply = SCHEMA_LIST(A(PDN)),
+	},
+	[USNIC_CMD_MR_NEW] = {
+		.name = "mr-new",
+		.summary = "Register memory; the one key is both local and remote",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(PDN), A(IOVA), A(MR_LENGTH), A(ACCESS)),
+		.reply = SCHEMA_LIST(A(MRN), A(LKEY)),
+	},
+	[USNIC_CMD_CQ_NEW] = {
+		.name = "cq-new",
+		.summary = "Create a completion queue",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(CQE)),
+		.reply = SCHEMA_LIST(A(CQN), A(CQE), A(MEMORY_OFFSET)),
+	},
+	[USNIC_CMD_QP_NEW] = {
+		.name = "qp-new",
+		.summary = "Create a QP, in RESET; the reply has the sizes granted",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(QP_TYPE), A(PDN), A(SEND_CQN), A(RECV_CQN)),
+		.optional = SCHEMA_LIST(QP_CAPACITY),
+		.reply = SCHEMA_LIST(A(LQPN), A(VF), A(QP_GENERATION), A(MEMORY_OFFSET), QP_CAPACITY),
+	},
+	[USNIC_CMD_QP_SET] = {
+		.name = "qp-set",
+		.summary = "Modify a QP; the reply names the link when the request names a local peer",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(LQPN), A(QP_MASK)),
+		.optional = SCHEMA_LIST(A(QP_STATE), A(QP_CUR_STATE), A(ACCESS), A(PKEY_INDEX), A(PORT), A(QKEY), A(IS_GLOBAL), A(AV_PORT), A(SGID_INDEX), A(DGID), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(RQ_PSN), A(SQ_PSN), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(MIN_RNR_TIMER), A(PATH_MIG_STATE), A(RQPN)),
+		.reply = SCHEMA_LIST(A(QP_STATE), A(QP_GENERATION), A(LINK_ID)),
+	},
+	[USNIC_CMD_NOTICE_GET] = {
+		.name = "notice-get",
+		.summary = "Wait for the context's next notice",
+		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
+		.reply = SCHEMA_LIST(A(NOTICE), A(LINK_ID), A(LINK_SIDE), A(RQPN), A(DGID), A(LQPN), A(QP_GENERATION)),
+	},
+	[USNIC_CMD_ROUTE_ASK] = {
+		.name = "route-ask",
+		.summary = "Ask which link leads to a QP; a notice brings the answer",
+		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
+		.required = SCHEMA_LIST(A(RQPN), A(DGID)),
+	},
+	[USNIC_CMD_QP_SYNC] = {
+		.name = "qp-sync",
+		.summary = "Say that the engine has written a QP's error word",
+		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
+		.required = SCHEMA_LIST(A(LQPN)),
+	},
+};

@@ -1,0 +1,24 @@
+/* The names of enumerated values and of bits, for the attribute table. */
+#ifndef PROTO_SCHEMA_NAMES_H
+#define PROTO_SCHEMA_NAMES_H
+
+#include "proto/schema.h"
+
+extern const struct schema_name schema_device_types[];
+extern const struct schema_name schema_node_types[];
+extern const struct schema_name schema_port_states[];
+extern const struct schema_name schema_physical_states[];
+extern const struct schema_name schema_pools[];
+extern const struct schema_name schema_transports[];
+extern const struct schema_name schema_access_rights[];
+extern const struct schema_name schema_arm_states[];
+extern const struct schema_name schema_qp_types[];
+extern const struct schema_name schema_qp_states[];
+extern const struct schema_name schema_qp_mask_bits[];
+extern const struct schema_name schema_migration_states[];
+extern const struct schema_name schema_request_opcodes[];
+extern const struct schema_name schema_completion_opcodes[];
+extern const struct schema_name schema_completion_statuses[];
+extern const struct schema_name schema_notices[];
+
+#endif

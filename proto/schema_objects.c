@@ -1,0 +1,78 @@
+/* The table of objects: what a dump of each type holds. */
+#include "proto/schema.h"
+
+#define A(id) USNIC_ATTR_##id
+#define DEVICE A(DEV_INDEX), A(DEV_NAME)
+#define OWNER A(PID), A(COMM), A(UID)
+
+const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
+	[SCHEMA_DEV] = {
+		.name = "dev",
+		.summary = "Devices",
+		.get = USNIC_CMD_DEV_GET,
+		.id = A(DEV_INDEX),
+		.fields = SCHEMA_LIST(DEVICE, A(DEV_TYPE), A(NODE_TYPE), A(FW_VERSION), A(NODE_GUID), A(SYS_IMAGE_GUID), A(PORT_STATE), A(PORT_PHYS_STATE), A(ACTIVE_MTU), A(NETDEV_NAME)),
+		.details = SCHEMA_LIST(A(VENDOR_ID), A(PART_ID), A(MAX_VF), A(WQ_PER_VF), A(RQ_PER_VF), A(CQ_PER_VF), A(INTR_PER_VF), A(MAX_QP), A(MAX_CQ), A(MAX_MR), A(MAX_PD), A(GID_ENTRY)),
+	},
+	[SCHEMA_RES] = {
+		.name = "res",
+		.summary = "Counts of each device's objects",
+		.get = USNIC_CMD_RES_GET,
+		.id = A(DEV_INDEX),
+		.fields = SCHEMA_LIST(DEVICE, A(COUNT_PD), A(COUNT_CQ), A(COUNT_QP), A(COUNT_MR), A(COUNT_CTX), A(COUNT_VF), A(COUNT_FLOW)),
+	},
+	[SCHEMA_VF] = {
+		.name = "vf",
+		.summary = "Virtual functions in use",
+		.get = USNIC_CMD_VF_GET,
+		.id = A(VF),
+		.fields = SCHEMA_LIST(DEVICE, A(VF), A(USERS), A(WQ_USED), A(RQ_USED), A(CQ_USED), A(INTR_USED), A(PDN), OWNER),
+		.details = SCHEMA_LIST(A(SLOT)),
+	},
+	[SCHEMA_FLOW] = {
+		.name = "flow",
+		.summary = "Flows, which steer packets to QPs",
+		.get = USNIC_CMD_FLOW_GET,
+		.id = A(FILTER_ID),
+		.fields = SCHEMA_LIST(DEVICE, A(FILTER_ID), A(FLOW_TRANSPORT), A(FLOW_NUMBER), A(LQPN), A(VF), OWNER),
+	},
+	[SCHEMA_CTX] = {
+		.name = "ctx",
+		.summary = "Contexts: one for each open device in a process",
+		.get = USNIC_CMD_CTX_GET,
+		.id = A(CTXN),
+		.fields = SCHEMA_LIST(DEVICE, A(CTXN), OWNER),
+		.details = SCHEMA_LIST(A(LINKS), A(MEMORY_SIZE)),
+	},
+	[SCHEMA_PD] = {
+		.name = "pd",
+		.summary = "Protection domains",
+		.get = USNIC_CMD_PD_GET,
+		.id = A(PDN),
+		.fields = SCHEMA_LIST(DEVICE, A(PDN), A(USERS), A(CTXN), OWNER),
+	},
+	[SCHEMA_MR] = {
+		.name = "mr",
+		.summary = "Memory regions",
+		.get = USNIC_CMD_MR_GET,
+		.id = A(MRN),
+		.fields = SCHEMA_LIST(DEVICE, A(MRN), A(RKEY), A(LKEY), A(IOVA), A(MR_LENGTH), A(PDN), OWNER),
+		.details = SCHEMA_LIST(A(ACCESS)),
+	},
+	[SCHEMA_CQ] = {
+		.name = "cq",
+		.summary = "Completion queues",
+		.get = USNIC_CMD_CQ_GET,
+		.id = A(CQN),
+		.fields = SCHEMA_LIST(DEVICE, A(CQN), A(CQE), A(USERS), A(CTXN), OWNER),
+		.details = SCHEMA_LIST(A(CQ_ARMED), A(CQ_OVERRUN), A(MEMORY_SIZE), A(CQ_RING)),
+	},
+	[SCHEMA_QP] = {
+		.name = "qp",
+		.summary = "Queue pairs",
+		.get = USNIC_CMD_QP_GET,
+		.id = A(LQPN),
+		.fields = SCHEMA_LIST(DEVICE, A(PORT), A(LQPN), A(RQPN), A(QP_TYPE), A(QP_STATE), A(RQ_PSN), A(SQ_PSN), A(PATH_MIG_STATE), A(PDN), OWNER, A(VF), A(FLOW)),
+		.details = SCHEMA_LIST(A(QP_ERROR), A(SEND_CQN), A(RECV_CQN), A(ACCESS), A(QKEY), A(SGID_INDEX), A(DGID), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(MIN_RNR_TIMER), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(SQ), A(RQ)),
+	},
+};
