@@ -25,10 +25,26 @@ staged_python = \
 check-local: $(check_PROGRAMS) stage
 	@cd $(srcdir) && $(staged_python) -m pytest $(PYTEST_ARGS)
 
+interop: $(check_PROGRAMS) stage
+	@cd $(srcdir) && $(staged_python) -m pytest tests/interop $(PYTEST_ARGS)
+
+check_PROGRAMS += tests/bench/limits
+
+bench: tests/bench/limits$(EXEEXT) stage
+	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)
+
+demo: stage
+	@PATH='$(stage_dir)$(bindir):$(stage_dir)$(sbindir)':"$$PATH" $(srcdir)/docs/examples/demo.sh
+
+# pytest finds its files by itself, so the tarball does too.
+dist-hook:
+	cd $(srcdir) && find tests -name '*.py' | tar -cf - -T - | (cd '$(abs_builddir)' && \
+		cd '$(distdir)' && tar -xf -)
+
 clean-local:
 	rm -rf '$(stage_dir)'
 
-.PHONY: stage
+.PHONY: bench demo interop stage
 
 CLEANFILES += stage.log test-totals
-EXTRA_DIST += pyproject.toml tests/conftest.py tests/expected-skips.txt
+EXTRA_DIST += pyproject.toml tests/expected-skips.txt
