@@ -1,0 +1,94 @@
+"""The distribution's own verbs programs, unmodified, as root and as an ordinary user."""
+
+import re
+
+import pytest
+
+from support.perftest import parse_table, run_pair
+
+ALL_SIZES = [2**power for power in range(1, 24)]
+ROUNDS = 100
+
+
+def listed_gids(daemon):
+    listing = daemon.run("ibv_devinfo", "-v").stdout
+    return {int(index): gid for index, gid in re.findall(r"GID\[ *(\d+)\]:\s+(.*)", listing)}
+
+
+def pingpong(daemon, program, size, *options):
+    """With -c, the server checks a byte in each page. It reports a bad one, but exits with 0."""
+    sides = run_pair(daemon.popen, [program, "-c", "-s", size, "-n", ROUNDS, *options])
+    for side in sides:
+        assert "invalid data" not in side.stdout
+        assert f"{2 * size * ROUNDS} bytes in" in side.stdout
+        assert f"{ROUNDS} iters in" in side.stdout
+        assert side.stderr == ""
+    server, client = (re.findall(r"QPN (0x\w+)", side.stdout) for side in sides)
+    assert len(set(server)) == 2
+    assert client == server[::-1]
+
+
+def perftest(daemon, program, iterations, *options):
+    """Returns the sizes for which the client reports that all iterations were done."""
+    server, client = run_pair(daemon.popen, [program, "-F", "-n", iterations, *options])
+    for side in server, client:
+        assert "usnic0" in side.stdout
+        assert not re.search(r"error|fail|couldn't|unable", side.stdout + side.stderr, re.I), side
+    rows = parse_table(client.stdout)
+    return [row["#bytes"] for row in rows if row["#iterations"] == iterations]
+
+
+def test_devices_lists_the_one_device(daemon, each_user):
+    listing = daemon.run("ibv_devices").stdout
+    assert re.findall(r"(\S+)\s+[0-9a-f]{16}", listing) == ["usnic0"]
+
+
+def test_devinfo_shows_an_active_ethernet_port(daemon, each_user):
+    result = daemon.run("ibv_devinfo", "-v")
+    fields = dict(re.findall(r"^\s*(\w+):\s+(.*)$", result.stdout, re.M))
+    assert result.stderr == ""
+    assert fields["hca_id"] == "usnic0"
+    assert fields["transport"] == "InfiniBand (0)"
+    assert fields["phys_port_cnt"] == "1"
+    assert fields["state"] == "PORT_ACTIVE (4)"
+    assert fields["phys_state"] == "LINK_UP (5)"
+    assert fields["link_layer"] == "Ethernet"
+    assert "invalid" not in result.stdout
+
+
+def test_devinfo_lists_roce_v2_gids_with_ipv4_at_index_1(daemon):
+    gids = listed_gids(daemon)
+    assert {0, 1} <= gids.keys()
+    assert gids[1].startswith("::ffff:")
+    assert all(gid.endswith(", RoCE v2") for gid in gids.values())
+
+
+@pytest.mark.parametrize("options", [[], ["-e"]], ids=["polling", "events"])
+@pytest.mark.parametrize("size", [1, 4096, 300_000])
+def test_rc_pingpong(daemon, each_user, size, options):
+    pingpong(daemon, "ibv_rc_pingpong", size, "-g", 1, *options)
+
+
+@pytest.mark.parametrize("options", [[], ["-e"]], ids=["polling", "events"])
+def test_ud_pingpong(daemon, each_user, options):
+    pingpong(daemon, "ibv_ud_pingpong", 1024, "-g", 1, *options)
+
+
+@pytest.mark.parametrize("program", ["ibv_rc_pingpong", "ibv_ud_pingpong"])
+def test_pingpong_on_every_listed_gid(daemon, each_user, program):
+    gids = listed_gids(daemon)
+    assert gids
+    for index in gids:
+        pingpong(daemon, program, 1024, "-g", index)
+
+
+@pytest.mark.parametrize("measure", ["lat", "bw"])
+@pytest.mark.parametrize("operation", ["send", "write", "read"])
+def test_perftest_at_all_sizes(daemon, each_user, operation, measure):
+    assert perftest(daemon, f"ib_{operation}_{measure}", 5, "-a") == ALL_SIZES
+
+
+@pytest.mark.parametrize("size", [1024, 1025, 2000, 4097])
+def test_write_lat_around_packet_boundaries(daemon, each_user, size):
+    """Each side spins on the last byte of its buffer, and makes no verbs call meanwhile."""
+    assert perftest(daemon, "ib_write_lat", 20, "-s", size) == [size]
