@@ -11,7 +11,7 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = bootstrap docs
 
 usnicincludedir = $(includedir)/usnic
 usnicinclude_HEADERS = include/usnic/netlink.h
