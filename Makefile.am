@@ -26,6 +26,6 @@ include client/ctl/Makefile.inc
 include tests/Makefile.inc
 
 # Everything that is compiled, test programs too.
-compile: $(BUILT_SOURCES) $(LTLIBRARIES) $(PROGRAMS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+binaries: $(BUILT_SOURCES) $(LTLIBRARIES) $(PROGRAMS) $(check_LTLIBRARIES) $(check_PROGRAMS)
 
-.PHONY: compile
+.PHONY: binaries

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 SOURCE_DIR = Path(__file__).resolve().parents[1]
-DRY_RUN = "make --dry-run --always-make --old-file=Makefile --old-file=config.h V=1 compile"
+DRY_RUN = "make --dry-run --always-make --old-file=Makefile --old-file=config.h V=1 binaries"
 # With flags for one target, automake puts a `test -f ...` in front of the source's name.
 COMPILE = re.compile(r"(?P<flags>-DHAVE_CONFIG_H .*) -MT .* -c -o \S+ (`.*`)?(?P<source>\S+\.c)\b")
 
