@@ -6,6 +6,8 @@ proto_libproto_la_SOURCES = \
 	proto/link.h \
 	proto/message.c \
 	proto/message.h \
+	proto/qp_states.c \
+	proto/qp_states.h \
 	proto/queue.c \
 	proto/queue.h \
 	proto/record.c \
