@@ -1,0 +1,73 @@
+# The core is a library of its own, so that the unit tests can link it.
+noinst_LTLIBRARIES += daemon/core/libcore.la
+daemon_core_libcore_la_LIBADD = proto/libproto.la
+daemon_core_libcore_la_SOURCES = \
+	daemon/core/context.c \
+	daemon/core/context.h \
+	daemon/core/core.c \
+	daemon/core/core.h \
+	daemon/core/cq.c \
+	daemon/core/cq.h \
+	daemon/core/describe.c \
+	daemon/core/describe.h \
+	daemon/core/device.c \
+	daemon/core/device.h \
+	daemon/core/dump.c \
+	daemon/core/dump.h \
+	daemon/core/flow.c \
+	daemon/core/flow.h \
+	daemon/core/gids.c \
+	daemon/core/gids.h \
+	daemon/core/ledger.c \
+	daemon/core/ledger.h \
+	daemon/core/link.c \
+	daemon/core/link.h \
+	daemon/core/memory.c \
+	daemon/core/memory.h \
+	daemon/core/mr.c \
+	daemon/core/mr.h \
+	daemon/core/notice.c \
+	daemon/core/notice.h \
+	daemon/core/number.c \
+	daemon/core/number.h \
+	daemon/core/pd.c \
+	daemon/core/pd.h \
+	daemon/core/pool.c \
+	daemon/core/pool.h \
+	daemon/core/qp.c \
+	daemon/core/qp.h \
+	daemon/core/qp_modify.c \
+	daemon/core/restrack.c \
+	daemon/core/restrack.h \
+	daemon/core/snapshot.c \
+	daemon/core/snapshot.h \
+	daemon/core/vf.c \
+	daemon/core/vf.h
+
+sbin_PROGRAMS += daemon/usnicd
+daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) $(LIBEVENT_CFLAGS)
+daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS)
+daemon_usnicd_SOURCES = \
+	daemon/api/channel.c \
+	daemon/api/channel.h \
+	daemon/api/commands.c \
+	daemon/api/commands.h \
+	daemon/api/connection.c \
+	daemon/api/connection.h \
+	daemon/api/dispatch.c \
+	daemon/api/dispatch.h \
+	daemon/api/inbound.c \
+	daemon/api/inbound.h \
+	daemon/api/nlctrl.c \
+	daemon/api/nlctrl.h \
+	daemon/api/reply.c \
+	daemon/api/reply.h \
+	daemon/api/server.c \
+	daemon/api/server.h \
+	daemon/instance.c \
+	daemon/instance.h \
+	daemon/log.c \
+	daemon/log.h \
+	daemon/main.c \
+	daemon/options.c \
+	daemon/options.h

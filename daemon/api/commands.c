@@ -1,0 +1,226 @@
+#include "daemon/api/commands.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/core/device.h"
+#include "daemon/core/mr.h"
+#include "daemon/core/qp.h"
+
+#define A(id) USNIC_ATTR_##id
+
+struct handler {
+	int (*run)(struct call *call, enum schema_object_type type);
+	enum schema_object_type type;
+};
+
+static uint64_t number(const struct call *call, enum usnic_attribute attribute)
+{
+	return field_number(call->request, attribute, 0);
+}
+
+static void put(const struct call *call, enum usnic_attribute attribute, uint64_t value)
+{
+	record_put_number(call->response, attribute, value);
+}
+
+/* The caller's own object that an attribute names, or NULL. */
+static void *own(const struct call *call, enum schema_object_type type,
+		 enum usnic_attribute attribute)
+{
+	return restrack_find_own(call->connection->context, type, number(call, attribute),
+				 call->refusal);
+}
+
+static int get_object(struct call *call, enum schema_object_type type)
+{
+	struct connection *connection = call->connection;
+
+	if (!call->is_dump)
+		return dump_one(connection->server->core, type, call->request, connection->peer.uid,
+				call->response, call->refusal);
+	call->ends_itself = true;
+	return connection_start_dump(connection, call->header, type, call->request, call->refusal);
+}
+
+static int delete_object(struct call *call, enum schema_object_type type)
+{
+	return context_delete(call->connection->context, type,
+			      number(call, schema_objects[type].id), call->refusal);
+}
+
+static int new_context(struct call *call, enum schema_object_type type)
+{
+	struct connection *connection = call->connection;
+	uint32_t version = number(call, A(LAYOUT_VERSION));
+	struct device *device;
+	int error;
+
+	if (version != QUEUE_LAYOUT_VERSION)
+		return refuse(
+			call->refusal, -EPROTONOSUPPORT,
+			"the client has queue layout %u and the daemon has %d: use one release of both",
+			version, QUEUE_LAYOUT_VERSION);
+	device = device_find(connection->server->core, field_data(call->request, A(DEV_NAME)),
+			     call->refusal);
+	if (!device)
+		return -ENODEV;
+	error = connection_open_context(connection, device, &call->reply->fds, call->refusal);
+	if (error)
+		return error;
+	put(call, schema_objects[type].id, connection->context->tracked.id);
+	put(call, A(MEMORY_OFFSET), connection->context->page->offset);
+	return 0;
+}
+
+static int new_pd(struct call *call, enum schema_object_type type)
+{
+	struct pd *pd;
+	int error = pd_create(call->connection->context, &pd, call->refusal);
+
+	if (!error)
+		put(call, schema_objects[type].id, pd->tracked.id);
+	return error;
+}
+
+static int new_mr(struct call *call, enum schema_object_type type)
+{
+	struct pd *pd = own(call, SCHEMA_PD, A(PDN));
+	struct mr *mr;
+	int error;
+
+	if (!pd)
+		return -EINVAL;
+	error = mr_create(pd, number(call, A(IOVA)), number(call, A(MR_LENGTH)),
+			  number(call, A(ACCESS)), &mr, call->refusal);
+	if (error)
+		return error;
+	put(call, schema_objects[type].id, mr->tracked.id);
+	put(call, A(LKEY), mr->key);
+	return 0;
+}
+
+static int new_cq(struct call *call, enum schema_object_type type)
+{
+	struct cq *cq;
+	int error = cq_create(call->connection->context, number(call, A(CQE)), &cq, call->refusal);
+
+	if (error)
+		return error;
+	put(call, schema_objects[type].id, cq->tracked.id);
+	put(call, A(CQE), cq->size);
+	put(call, A(MEMORY_OFFSET), cq->region->offset);
+	return 0;
+}
+
+static int new_qp(struct call *call, enum schema_object_type type)
+{
+	struct qp_spec spec = {
+		.type = number(call, A(QP_TYPE)),
+		.capacity.max_send_wr = number(call, A(MAX_SEND_WR)),
+		.capacity.max_recv_wr = number(call, A(MAX_RECV_WR)),
+		.capacity.max_send_sge = number(call, A(MAX_SEND_SGE)),
+		.capacity.max_recv_sge = number(call, A(MAX_RECV_SGE)),
+		.capacity.max_inline_data = number(call, A(MAX_INLINE_DATA)),
+	};
+	struct qp *qp;
+	int error;
+
+	spec.pd = own(call, SCHEMA_PD, A(PDN));
+	spec.send_cq = own(call, SCHEMA_CQ, A(SEND_CQN));
+	spec.recv_cq = own(call, SCHEMA_CQ, A(RECV_CQN));
+	if (!spec.pd || !spec.send_cq || !spec.recv_cq)
+		return -EINVAL;
+	error = qp_create(&spec, &qp, call->refusal);
+	if (error)
+		return error;
+	put(call, schema_objects[type].id, qp->tracked.id);
+	put(call, A(VF), qp->share.vf->index);
+	put(call, A(QP_GENERATION), qp->generation);
+	put(call, A(MEMORY_OFFSET), qp->region->offset);
+	put(call, A(MAX_SEND_WR), qp->capacity.max_send_wr);
+	put(call, A(MAX_RECV_WR), qp->capacity.max_recv_wr);
+	put(call, A(MAX_SEND_SGE), qp->capacity.max_send_sge);
+	put(call, A(MAX_RECV_SGE), qp->capacity.max_recv_sge);
+	put(call, A(MAX_INLINE_DATA), qp->capacity.max_inline_data);
+	return 0;
+}
+
+static int set_qp(struct call *call, enum schema_object_type type)
+{
+	struct qp *qp = own(call, type, A(LQPN));
+	struct route route;
+	int error;
+
+	if (!qp)
+		return -EINVAL;
+	error = qp_modify(qp, call->request, &route, call->refusal);
+	if (error)
+		return error;
+	put(call, A(QP_STATE), qp->state);
+	put(call, A(QP_GENERATION), qp->generation);
+	if (route.found)
+		put(call, A(LINK_ID), route.link_id);
+	return 0;
+}
+
+/* The QP may have been destroyed since the engine wrote this. */
+static int sync_qp(struct call *call, enum schema_object_type type)
+{
+	struct qp *qp = own(call, type, A(LQPN));
+
+	if (qp)
+		qp_sync(qp);
+	return 0;
+}
+
+static int get_notice(struct call *call, enum schema_object_type type)
+{
+	(void)type;
+	call->ends_itself = true;
+	return connection_await_notice(call->connection, call->header, call->refusal);
+}
+
+static int ask_route(struct call *call, enum schema_object_type type)
+{
+	struct in6_addr dgid;
+
+	(void)type;
+	memcpy(&dgid, field_data(call->request, A(DGID)), sizeof(dgid));
+	return route_ask(call->connection->context, &dgid, number(call, A(RQPN)), call->refusal);
+}
+
+static const struct handler handlers[USNIC_CMD_COUNT] = {
+	[USNIC_CMD_DEV_GET] = { get_object, SCHEMA_DEV },
+	[USNIC_CMD_RES_GET] = { get_object, SCHEMA_RES },
+	[USNIC_CMD_VF_GET] = { get_object, SCHEMA_VF },
+	[USNIC_CMD_FLOW_GET] = { get_object, SCHEMA_FLOW },
+	[USNIC_CMD_CTX_GET] = { get_object, SCHEMA_CTX },
+	[USNIC_CMD_CTX_NEW] = { new_context, SCHEMA_CTX },
+	[USNIC_CMD_PD_GET] = { get_object, SCHEMA_PD },
+	[USNIC_CMD_PD_NEW] = { new_pd, SCHEMA_PD },
+	[USNIC_CMD_PD_DEL] = { delete_object, SCHEMA_PD },
+	[USNIC_CMD_MR_GET] = { get_object, SCHEMA_MR },
+	[USNIC_CMD_MR_NEW] = { new_mr, SCHEMA_MR },
+	[USNIC_CMD_MR_DEL] = { delete_object, SCHEMA_MR },
+	[USNIC_CMD_CQ_GET] = { get_object, SCHEMA_CQ },
+	[USNIC_CMD_CQ_NEW] = { new_cq, SCHEMA_CQ },
+	[USNIC_CMD_CQ_DEL] = { delete_object, SCHEMA_CQ },
+	[USNIC_CMD_QP_GET] = { get_object, SCHEMA_QP },
+	[USNIC_CMD_QP_NEW] = { new_qp, SCHEMA_QP },
+	[USNIC_CMD_QP_SET] = { set_qp, SCHEMA_QP },
+	[USNIC_CMD_QP_DEL] = { delete_object, SCHEMA_QP },
+	[USNIC_CMD_NOTICE_GET] = { get_notice, SCHEMA_CTX },
+	[USNIC_CMD_ROUTE_ASK] = { ask_route, SCHEMA_CTX },
+	[USNIC_CMD_QP_SYNC] = { sync_qp, SCHEMA_QP },
+};
+
+int command_run(struct call *call)
+{
+	const struct handler *handler = &handlers[call->command];
+
+	if (!handler->run)
+		return refuse(call->refusal, -EOPNOTSUPP, "%s is not supported",
+			      schema_commands[call->command].name);
+	return handler->run(call, handler->type);
+}

@@ -1,0 +1,245 @@
+#include "daemon/api/connection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "daemon/api/dispatch.h"
+#include "daemon/core/vf.h"
+
+enum {
+	/* A dump's datagram takes objects until it is this long. */
+	DUMP_BATCH_SIZE = 32768,
+	/* The largest object is a VF. Each of its slots is a nest of eight numbers. */
+	OBJECT_SIZE_MAX = VF_SLOTS_MAX * (NLA_HDRLEN + 8 * (NLA_HDRLEN + sizeof(uint32_t))) + 1024,
+};
+
+_Static_assert(DUMP_BATCH_SIZE + OBJECT_SIZE_MAX + 1024 <= USNIC_REPLY_SIZE_MAX,
+	       "a batch always has room for its last object and for the end of the dump");
+
+static void on_control_request(void *owner, const void *data, const struct inbound *inbound,
+			       struct reply *reply)
+{
+	dispatch(owner, SOCKET_CONTROL, data, inbound, reply);
+}
+
+static void on_dump_turn(void *owner, struct reply *reply)
+{
+	struct connection *connection = owner;
+	struct record *object = &connection->server->response;
+	enum usnic_command command = schema_objects[connection->dump.type].get;
+	int error = 0;
+
+	while (!error && reply->size < DUMP_BATCH_SIZE) {
+		error = dump_next(&connection->dump, object);
+		if (!error)
+			error = reply_put_record(reply, &connection->dump_request, command,
+						 NLM_F_MULTI, object);
+	}
+	if (!error) {
+		channel_want_turn(connection->control);
+		return;
+	}
+	dump_close(&connection->dump);
+	reply_put_end(reply, &connection->dump_request, NLMSG_DONE, error == -ENOENT ? 0 : error,
+		      "the daemon could not describe an object");
+}
+
+static void on_control_closed(void *owner)
+{
+	struct connection *connection = owner;
+
+	server_drop(connection->server, connection);
+}
+
+static const struct channel_handlers control_handlers = { on_control_request, on_dump_turn,
+							  on_control_closed };
+
+int connection_start_dump(struct connection *connection, const struct nlmsghdr *header,
+			  enum schema_object_type type, const struct field *request,
+			  struct refusal *refusal)
+{
+	int error = dump_open(&connection->dump, connection->server->core, type, request,
+			      connection->peer.uid, refusal);
+
+	if (error)
+		return error;
+	connection->dump_request = *header;
+	channel_want_turn(connection->control);
+	return 0;
+}
+
+static void on_notice_request(void *owner, const void *data, const struct inbound *inbound,
+			      struct reply *reply)
+{
+	dispatch(owner, SOCKET_NOTICE, data, inbound, reply);
+}
+
+static void on_notice_turn(void *owner, struct reply *reply)
+{
+	struct connection *connection = owner;
+	const struct nlmsghdr *request = &connection->notice_request;
+	struct record *notice = &connection->server->response;
+	int error = notice_take(&connection->context->notices, notice, &reply->fds);
+
+	if (error == -EAGAIN)
+		return;
+	connection->awaits_notice = false;
+	if (!error)
+		error = reply_put_record(reply, request, USNIC_CMD_NOTICE_GET, 0, notice);
+	if (error || request->nlmsg_flags & NLM_F_ACK)
+		reply_put_end(reply, request, NLMSG_ERROR, error,
+			      "the daemon could not describe a notice");
+}
+
+static void on_notices_closed(void *owner)
+{
+	struct connection *connection = owner;
+
+	channel_destroy(connection->notices);
+	connection->notices = NULL;
+	connection->awaits_notice = false;
+}
+
+static const struct channel_handlers notice_handlers = { on_notice_request, on_notice_turn,
+							 on_notices_closed };
+
+static void offer_notice(void *argument)
+{
+	struct connection *connection = argument;
+
+	if (connection->awaits_notice && connection->context->notices.count)
+		channel_want_turn(connection->notices);
+}
+
+int connection_await_notice(struct connection *connection, const struct nlmsghdr *header,
+			    struct refusal *refusal)
+{
+	if (connection->awaits_notice)
+		return refuse(refusal, -EBUSY, "an earlier notice-get is still waiting");
+	connection->awaits_notice = true;
+	connection->notice_request = *header;
+	offer_notice(connection);
+	return 0;
+}
+
+static void on_process_exit(evutil_socket_t pidfd, short what, void *connection)
+{
+	(void)pidfd;
+	(void)what;
+	on_control_closed(connection);
+}
+
+static int watch_process(struct connection *connection, struct refusal *refusal)
+{
+	int pidfd = (int)syscall(SYS_pidfd_open, connection->peer.pid, 0);
+
+	/* With an old kernel, or a process outside our pid namespace, only the socket tells. */
+	if (pidfd < 0 && (errno == ENOSYS || errno == EPERM || connection->peer.pid == 0))
+		return 0;
+	if (pidfd < 0)
+		return refuse(refusal, -errno, "the daemon cannot watch process %d: %m",
+			      connection->peer.pid);
+	connection->process_exit =
+		event_new(connection->server->loop, pidfd, EV_READ, on_process_exit, connection);
+	if (!connection->process_exit)
+		close(pidfd);
+	if (!connection->process_exit || event_add(connection->process_exit, NULL) < 0)
+		return refuse(refusal, -ENOMEM, "there is no memory to watch the process");
+	return 0;
+}
+
+static int make_descriptors(struct connection *connection, struct fd_list *fds,
+			    struct refusal *refusal)
+{
+	struct server *server = connection->server;
+	int memory = fcntl(connection->context->memory.fd, F_DUPFD_CLOEXEC, 0);
+	int ends[2];
+	int error;
+
+	if (memory >= 0)
+		fds->fds[fds->count++] = memory;
+	if (memory < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return refuse(refusal, -errno,
+			      "the daemon cannot make a context's descriptors: %m");
+	fds->fds[fds->count++] = ends[1];
+	error = channel_create(server->loop, ends[0], &server->reply, &notice_handlers, connection,
+			       &connection->notices);
+	if (error)
+		return refuse(refusal, error, "the daemon cannot watch the notice socket");
+	return 0;
+}
+
+static void close_context(struct connection *connection)
+{
+	if (connection->process_exit) {
+		int pidfd = event_get_fd(connection->process_exit);
+
+		event_free(connection->process_exit);
+		connection->process_exit = NULL;
+		close(pidfd);
+	}
+	on_notices_closed(connection);
+	context_destroy(connection->context);
+	connection->context = NULL;
+}
+
+int connection_open_context(struct connection *connection, struct device *device,
+			    struct fd_list *ret_fds, struct refusal *refusal)
+{
+	struct fd_list fds = { 0 };
+	int error;
+
+	if (connection->context)
+		return refuse(refusal, -EEXIST, "this connection already has a context");
+	error = watch_process(connection, refusal);
+	if (!error) {
+		struct owner owner = owner_of_process(connection->peer.pid, connection->peer.uid);
+
+		error = context_create(device, &owner, &connection->context, refusal);
+	}
+	if (!error)
+		error = make_descriptors(connection, &fds, refusal);
+	if (error) {
+		fd_list_close(&fds);
+		close_context(connection);
+		return error;
+	}
+	connection->context->notices.wake = offer_notice;
+	connection->context->notices.argument = connection;
+	*ret_fds = fds;
+	return 0;
+}
+
+int connection_create(struct server *server, int socket, const struct ucred *peer,
+		      struct connection **ret_connection)
+{
+	struct connection *connection = malloc(sizeof(*connection));
+	int error;
+
+	if (!connection) {
+		inbound_close(socket);
+		return -ENOMEM;
+	}
+	*connection = (struct connection){ .server = server, .peer = *peer };
+	error = channel_create(server->loop, socket, &server->reply, &control_handlers, connection,
+			       &connection->control);
+	if (error) {
+		connection_destroy(connection);
+		return error;
+	}
+	*ret_connection = connection;
+	return 0;
+}
+
+void connection_destroy(struct connection *connection)
+{
+	if (!connection)
+		return;
+	dump_close(&connection->dump);
+	close_context(connection);
+	channel_destroy(connection->control);
+	free(connection);
+}

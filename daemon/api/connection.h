@@ -1,0 +1,47 @@
+/* A client: its control socket and, once it has opened a device, its context and notice socket. */
+#ifndef DAEMON_API_CONNECTION_H
+#define DAEMON_API_CONNECTION_H
+
+#include <sys/socket.h>
+
+#include "daemon/api/channel.h"
+#include "daemon/api/server.h"
+#include "daemon/core/context.h"
+#include "daemon/core/dump.h"
+
+struct connection {
+	struct server *server;
+	LIST_ENTRY(connection) entry;
+	struct ucred peer;
+	struct channel *control;
+	/* The dump in progress, if it is open, and the request that it answers. */
+	struct dump dump;
+	struct nlmsghdr dump_request;
+
+	struct context *context;
+	/* NULL again if the client closes its end. */
+	struct channel *notices;
+	/* Whether a NOTICE_GET is waiting for its answer, and that request. */
+	bool awaits_notice;
+	struct nlmsghdr notice_request;
+	/* Watches the process, whose forked children may keep the sockets open. */
+	struct event *process_exit;
+};
+
+/* Takes over the socket, even on failure. */
+int connection_create(struct server *server, int socket, const struct ucred *peer,
+		      struct connection **ret_connection);
+void connection_destroy(struct connection *connection);
+
+/* ret_fds are for the client: the queue memory, then the notice socket. */
+int connection_open_context(struct connection *connection, struct device *device,
+			    struct fd_list *ret_fds, struct refusal *refusal);
+
+/* Each of these answers the request later, from the loop. */
+int connection_start_dump(struct connection *connection, const struct nlmsghdr *header,
+			  enum schema_object_type type, const struct field *request,
+			  struct refusal *refusal);
+int connection_await_notice(struct connection *connection, const struct nlmsghdr *header,
+			    struct refusal *refusal);
+
+#endif

@@ -1,0 +1,290 @@
+#include "daemon/api/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "daemon/api/connection.h"
+#include "daemon/log.h"
+
+enum {
+	FIRST_CLIENT_SECONDS = 5,
+	LOG_PERIOD_SECONDS = 10,
+	LOG_BURST = 20,
+};
+
+static const struct timeval accept_pause = { .tv_usec = 20000 };
+
+void server_log_refusal(struct server *server, pid_t pid, const struct refusal *refusal)
+{
+	uint64_t period = monotonic_ns() / (LOG_PERIOD_SECONDS * NSEC_PER_SEC);
+
+	if (server->log_period != period) {
+		server->log_period = period;
+		server->logged = 0;
+	}
+	if (server->logged == LOG_BURST)
+		return;
+	log_message(LOG_INFO, "refused process %d: %s", pid, refusal->text);
+	if (++server->logged == LOG_BURST)
+		log_message(LOG_INFO, "not logging refusals for a few seconds");
+}
+
+static int count_in(struct server *server, uid_t uid, struct refusal *refusal)
+{
+	uint32_t *count = idmap_get(&server->users, uid);
+
+	if (!count) {
+		count = calloc(1, sizeof(*count));
+		if (!count || idmap_add(&server->users, uid, count)) {
+			free(count);
+			return refuse(refusal, -ENOMEM, "there is no memory for a connection");
+		}
+	}
+	if (*count == CONNECTIONS_PER_USER_MAX)
+		return refuse(refusal, -EMFILE, "user %u already has the limit of %d connections",
+			      uid, CONNECTIONS_PER_USER_MAX);
+	++*count;
+	return 0;
+}
+
+static void count_out(struct server *server, uid_t uid)
+{
+	uint32_t *count = idmap_get(&server->users, uid);
+
+	if (count && --*count == 0)
+		free(idmap_remove(&server->users, uid));
+}
+
+static struct ucred peer_of(int socket)
+{
+	struct ucred peer = { .uid = (uid_t)-1 };
+	socklen_t size = sizeof(peer);
+
+	(void)getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return peer;
+}
+
+static void turn_away(struct server *server, int socket, int error, const struct refusal *refusal)
+{
+	struct reply *reply = &server->reply;
+
+	server_log_refusal(server, peer_of(socket).pid, refusal);
+	reply_put_end(reply, &(struct nlmsghdr){ 0 }, NLMSG_ERROR, error, refusal->text);
+	(void)fdpass_send(socket, reply->data, reply->size, NULL, MSG_DONTWAIT);
+	reply_reset(reply);
+	(void)inbound_prepare(socket);
+	inbound_close(socket);
+}
+
+static int admit_next(struct server *server)
+{
+	int socket = accept4(server->socket, NULL, NULL, SOCK_CLOEXEC);
+	struct connection *connection;
+	struct refusal refusal;
+	struct ucred peer;
+	int error;
+
+	if (socket < 0)
+		return -errno;
+	peer = peer_of(socket);
+	error = count_in(server, peer.uid, &refusal);
+	if (error) {
+		turn_away(server, socket, error, &refusal);
+	} else if (connection_create(server, socket, &peer, &connection)) {
+		count_out(server, peer.uid);
+	} else {
+		LIST_INSERT_HEAD(&server->connections, connection, entry);
+		event_del(server->idle_timer);
+	}
+	return 0;
+}
+
+static void keep_spare(struct server *server)
+{
+	if (server->spare_fd < 0)
+		server->spare_fd = fcntl(server->socket, F_DUPFD_CLOEXEC, 0);
+}
+
+static void turn_away_next(struct server *server, int error)
+{
+	static const struct refusal refusal = { "the daemon has run out of file descriptors" };
+	int socket;
+
+	close_fd(&server->spare_fd);
+	socket = accept4(server->socket, NULL, NULL, SOCK_CLOEXEC);
+	if (socket >= 0)
+		turn_away(server, socket, error, &refusal);
+	keep_spare(server);
+}
+
+static void on_acceptable(evutil_socket_t socket, short what, void *argument)
+{
+	struct server *server = argument;
+	int error = admit_next(server);
+
+	(void)socket;
+	(void)what;
+	if (!error || error == -EAGAIN || error == -ECONNABORTED)
+		return;
+	if (error == -EMFILE || error == -ENFILE)
+		turn_away_next(server, error);
+	/* The socket may well stay readable, and the loop would spin. */
+	if (evtimer_add(server->pause_timer, &accept_pause) == 0)
+		event_del(server->acceptable);
+}
+
+static void on_pause_over(evutil_socket_t unused, short what, void *argument)
+{
+	struct server *server = argument;
+
+	(void)unused;
+	(void)what;
+	keep_spare(server);
+	if (event_add(server->acceptable, NULL) < 0)
+		evtimer_add(server->pause_timer, &accept_pause);
+}
+
+static int bind_socket(const struct server *server, struct refusal *refusal)
+{
+	const struct instance *instance = server->instance;
+	/* A shared directory's own mode says who may connect. */
+	mode_t mode = instance->dir.kind == RUNTIME_USER ? 0600 : 0666;
+	struct sockaddr_un address;
+	mode_t old_mask;
+	int dir_fd = -1;
+	int error = runtime_socket_address(&instance->dir, &address, &dir_fd, refusal);
+
+	if (error)
+		return error;
+	(void)unlink(instance->socket_path);
+	old_mask = umask(~mode & 0777);
+	if (bind(server->socket, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(server->socket, SOMAXCONN) < 0)
+		error = refuse(refusal, -errno, "cannot listen at %s: %m", instance->socket_path);
+	umask(old_mask);
+	close_fd(&dir_fd);
+	return error;
+}
+
+static int start_listening(struct server *server, struct refusal *refusal)
+{
+	int error;
+
+	server->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (server->socket < 0)
+		return refuse(refusal, -errno, "cannot make a socket: %m");
+	error = bind_socket(server, refusal);
+	if (error)
+		return error;
+	keep_spare(server);
+	server->acceptable = event_new(server->loop, server->socket, EV_READ | EV_PERSIST,
+				       on_acceptable, server);
+	if (!server->acceptable || event_add(server->acceptable, NULL) < 0)
+		return refuse(refusal, -ENOMEM, "cannot watch the control socket");
+	return 0;
+}
+
+static void stop_listening(struct server *server)
+{
+	if (server->pause_timer)
+		event_del(server->pause_timer);
+	if (server->acceptable)
+		event_free(server->acceptable);
+	server->acceptable = NULL;
+	close_fd(&server->spare_fd);
+	close_fd(&server->socket);
+}
+
+/* A client is either refused, and starts another daemon, or served: never cut off. */
+static void on_idle(evutil_socket_t unused, short what, void *argument)
+{
+	struct server *server = argument;
+	struct refusal refusal;
+
+	(void)unused;
+	(void)what;
+	(void)shutdown(server->socket, SHUT_RD);
+	while (admit_next(server) == 0)
+		continue;
+	stop_listening(server);
+	if (LIST_EMPTY(&server->connections))
+		event_base_loopbreak(server->loop);
+	else if (start_listening(server, &refusal))
+		log_message(LOG_ERR, "%s", refusal.text);
+}
+
+static void start_idle_timer(struct server *server, int seconds)
+{
+	if (server->idle_seconds >= 0)
+		evtimer_add(server->idle_timer, &(struct timeval){ .tv_sec = seconds });
+}
+
+void server_drop(struct server *server, struct connection *connection)
+{
+	LIST_REMOVE(connection, entry);
+	count_out(server, connection->peer.uid);
+	connection_destroy(connection);
+	if (LIST_EMPTY(&server->connections))
+		start_idle_timer(server, server->idle_seconds);
+}
+
+static int start(struct server *server, struct refusal *refusal)
+{
+	int error;
+
+	server->pause_timer = evtimer_new(server->loop, on_pause_over, server);
+	server->idle_timer = evtimer_new(server->loop, on_idle, server);
+	if (!server->pause_timer || !server->idle_timer || reply_init(&server->reply))
+		return refuse(refusal, -ENOMEM, "there is no memory for the control socket");
+	error = inbound_start(refusal);
+	if (!error)
+		error = start_listening(server, refusal);
+	if (!error)
+		start_idle_timer(server, FIRST_CLIENT_SECONDS);
+	return error;
+}
+
+int server_create(struct event_base *loop, struct core *core, const struct instance *instance,
+		  int idle_seconds, struct server **ret_server, struct refusal *refusal)
+{
+	struct server *server = calloc(1, sizeof(*server));
+	int error;
+
+	if (!server)
+		return refuse(refusal, -ENOMEM, "there is no memory for the control socket");
+	server->loop = loop;
+	server->core = core;
+	server->instance = instance;
+	server->socket = server->spare_fd = -1;
+	server->idle_seconds = idle_seconds;
+	error = start(server, refusal);
+	if (error) {
+		server_destroy(server);
+		return error;
+	}
+	*ret_server = server;
+	return 0;
+}
+
+void server_destroy(struct server *server)
+{
+	if (!server)
+		return;
+	stop_listening(server);
+	while (!LIST_EMPTY(&server->connections))
+		server_drop(server, LIST_FIRST(&server->connections));
+	inbound_stop();
+	if (server->pause_timer)
+		event_free(server->pause_timer);
+	if (server->idle_timer)
+		event_free(server->idle_timer);
+	idmap_done(&server->users);
+	record_done(&server->request);
+	record_done(&server->response);
+	reply_done(&server->reply);
+	free(server);
+}

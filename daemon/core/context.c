@@ -1,0 +1,156 @@
+#include "daemon/core/context.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/core/cq.h"
+#include "daemon/core/link.h"
+#include "daemon/core/mr.h"
+#include "daemon/core/pd.h"
+#include "daemon/core/qp.h"
+
+enum {
+	/* In /proc/PID/stat, counting from the field after the name. */
+	START_TIME_FIELD = 20
+};
+
+/* Each type comes before those that it depends on. */
+static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_MR, SCHEMA_CQ,
+							  SCHEMA_PD };
+
+struct owner owner_of_process(pid_t pid, uid_t uid)
+{
+	struct owner owner = { .pid = pid, .uid = uid };
+	char text[1024];
+	char *name, *at;
+	ssize_t size;
+	int fd;
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", pid);
+	fd = open(text, O_RDONLY | O_CLOEXEC);
+	size = fd < 0 ? 0 : read(fd, text, sizeof(text) - 1);
+	close_fd(&fd);
+	text[MAX(size, 0)] = '\0';
+
+	/* The name may itself hold brackets and spaces. */
+	name = strchr(text, '(');
+	at = strrchr(text, ')');
+	if (!name || !at || at < name)
+		return owner;
+	snprintf(owner.comm, sizeof(owner.comm), "%.*s", (int)(at - name - 1), name + 1);
+	for (int field = 0; at && field < START_TIME_FIELD; field++)
+		at = strchr(at + 1, ' ');
+	if (at)
+		owner.start_time = strtoull(at, NULL, 10);
+	return owner;
+}
+
+static int build(struct context *context, struct refusal *refusal)
+{
+	struct ledger_entry entry = { .context.owner = context->owner };
+	struct stat status;
+	int error = memory_init(&context->memory, &status, refusal);
+
+	if (!error)
+		error = region_take(&context->memory, sizeof(struct context_page), &context->page,
+				    refusal);
+	if (!error)
+		error = restrack_add(&context->tracked, refusal);
+	if (error)
+		return error;
+	entry.context.memory_device = status.st_dev;
+	entry.context.memory_inode = status.st_ino;
+	entry.context.offset = context->page->offset;
+	entry.context.layout_version = QUEUE_LAYOUT_VERSION;
+	restrack_save(&context->tracked, &entry);
+	return 0;
+}
+
+int context_create(struct device *device, const struct owner *owner, struct context **ret_context,
+		   struct refusal *refusal)
+{
+	struct context *context = malloc(sizeof(*context));
+	int error;
+
+	if (!context)
+		return refuse(refusal, -ENOMEM, "there is no memory for a context");
+	*context = (struct context){
+		.tracked = { .type = SCHEMA_CTX, .device = device, .context = context },
+		.owner = *owner,
+	};
+	notice_queue_init(&context->notices);
+	error = build(context, refusal);
+	if (error) {
+		context_destroy(context);
+		return error;
+	}
+	*ret_context = context;
+	return 0;
+}
+
+static uint32_t users_of(const struct tracked *object)
+{
+	switch (object->type) {
+	case SCHEMA_PD:
+		return ((const struct pd *)object)->users;
+	case SCHEMA_CQ:
+		return ((const struct cq *)object)->users;
+	default:
+		return 0;
+	}
+}
+
+static void destroy_object(struct tracked *object)
+{
+	switch (object->type) {
+	case SCHEMA_PD:
+		pd_destroy((struct pd *)object);
+		break;
+	case SCHEMA_MR:
+		mr_destroy((struct mr *)object);
+		break;
+	case SCHEMA_CQ:
+		cq_destroy((struct cq *)object);
+		break;
+	case SCHEMA_QP:
+		qp_destroy((struct qp *)object);
+		break;
+	default:
+		abort();
+	}
+}
+
+void context_destroy(struct context *context)
+{
+	struct tracked *object;
+
+	if (!context)
+		return;
+	/* First, so that the queues are not wiped one by one. */
+	memory_done(&context->memory);
+	for (size_t i = 0; i < ARRAY_SIZE(teardown_order); i++)
+		while ((object = LIST_FIRST(&context->objects[teardown_order[i]])))
+			destroy_object(object);
+	links_destroy(context);
+	notice_queue_done(&context->notices);
+	restrack_remove(&context->tracked);
+	region_return(&context->memory, context->page);
+	free(context);
+}
+
+int context_delete(struct context *context, enum schema_object_type type, uint32_t id,
+		   struct refusal *refusal)
+{
+	struct tracked *object = restrack_find_own(context, type, id, refusal);
+
+	if (!object)
+		return -ENOENT;
+	if (users_of(object))
+		return refuse(refusal, -EBUSY, "%s %u is still in use (users %u)",
+			      schema_objects[type].name, id, users_of(object));
+	destroy_object(object);
+	return 0;
+}

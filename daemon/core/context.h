@@ -1,0 +1,41 @@
+/* A context: one open device in one process, and all that it holds. */
+#ifndef DAEMON_CORE_CONTEXT_H
+#define DAEMON_CORE_CONTEXT_H
+
+#include "daemon/core/memory.h"
+#include "daemon/core/notice.h"
+#include "daemon/core/restrack.h"
+
+struct context {
+	struct tracked tracked;
+	struct owner owner;
+	struct memory memory;
+	/* Holds the struct context_page. */
+	struct region *page;
+	struct tracked_list objects[SCHEMA_OBJECT_COUNT];
+	/* By the number of the context at the other end. */
+	struct idmap links;
+	struct notice_queue notices;
+};
+
+/* How a new object of the context starts out. */
+static inline struct tracked context_member(struct context *context, enum schema_object_type type)
+{
+	return (struct tracked){ .type = type,
+				 .device = context->tracked.device,
+				 .context = context };
+}
+
+/* The name and start time stay empty if the process cannot be seen. */
+struct owner owner_of_process(pid_t pid, uid_t uid);
+
+int context_create(struct device *device, const struct owner *owner, struct context **ret_context,
+		   struct refusal *refusal);
+/* Destroys everything that the context holds. */
+void context_destroy(struct context *context);
+
+/* Destroys one of the context's PDs, MRs, CQs or QPs, unless others depend on it. */
+int context_delete(struct context *context, enum schema_object_type type, uint32_t id,
+		   struct refusal *refusal);
+
+#endif

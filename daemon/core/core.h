@@ -1,0 +1,22 @@
+/* Everything that the daemon manages. Numbers are unique across its devices. */
+#ifndef DAEMON_CORE_CORE_H
+#define DAEMON_CORE_CORE_H
+
+#include "daemon/core/restrack.h"
+
+struct core {
+	struct ledger ledger;
+	struct tracker trackers[SCHEMA_OBJECT_COUNT];
+	/* The flow table: flows by the number that they match. */
+	struct idmap flows;
+	/* Memory regions by the index in their key. */
+	struct idmap keys;
+	struct idmap links;
+	uint32_t next_link_id;
+};
+
+int core_init(struct core *core, const char *record_path, struct refusal *refusal);
+/* Destroys the devices. Whoever created a context must have destroyed it. */
+void core_done(struct core *core);
+
+#endif

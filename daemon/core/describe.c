@@ -1,0 +1,295 @@
+#include "daemon/core/describe.h"
+
+#include "daemon/core/device.h"
+#include "daemon/core/flow.h"
+#include "daemon/core/mr.h"
+#include "daemon/core/snapshot.h"
+
+#define A(id) USNIC_ATTR_##id
+
+/* One description on its way. */
+struct view {
+	const struct subject *subject;
+	const struct device *device;
+	/* The context that holds the object, or NULL. */
+	const struct context *context;
+	struct record *record;
+	bool trusted;
+	bool details;
+};
+
+static void put(const struct view *view, enum usnic_attribute attribute, uint64_t number)
+{
+	if (view->trusted || !(schema_attributes[attribute].flags & SCHEMA_SECRET))
+		record_put_number(view->record, attribute, number);
+}
+
+static void put_gid(const struct view *view, uint32_t index)
+{
+	const struct gid_entry *entry = &view->device->gids.entries[index];
+	size_t nest = record_nest_begin(view->record, A(GID_ENTRY));
+
+	put(view, A(INDEX), index);
+	record_put_bytes(view->record, A(GID), &entry->gid, sizeof(entry->gid));
+	record_put_text(view->record, A(NETDEV_NAME), entry->netdev);
+	put(view, A(NETDEV_INDEX), entry->netdev_index);
+	record_nest_end(view->record, nest);
+}
+
+static void describe_device(const struct view *view)
+{
+	const struct device *device = view->device;
+	const struct device_settings *settings = &device->settings;
+
+	put(view, A(DEV_TYPE), settings->type);
+	put(view, A(NODE_TYPE), IBV_NODE_CA);
+	record_put_text(view->record, A(FW_VERSION), PACKAGE_VERSION);
+	put(view, A(NODE_GUID), device->guid);
+	put(view, A(SYS_IMAGE_GUID), device->guid);
+	put(view, A(PORT_STATE), IBV_PORT_ACTIVE);
+	put(view, A(PORT_PHYS_STATE), PORT_PHYS_LINK_UP);
+	put(view, A(ACTIVE_MTU), device->active_mtu);
+	if (!view->details)
+		return;
+	put(view, A(VENDOR_ID), settings->vendor_id);
+	put(view, A(PART_ID), settings->part_id);
+	put(view, A(MAX_VF), settings->vfs);
+	put(view, A(WQ_PER_VF), settings->slots[USNIC_POOL_WQ]);
+	put(view, A(RQ_PER_VF), settings->slots[USNIC_POOL_RQ]);
+	put(view, A(CQ_PER_VF), settings->slots[USNIC_POOL_CQ]);
+	put(view, A(INTR_PER_VF), settings->slots[USNIC_POOL_INTR]);
+	put(view, A(MAX_QP), device_limit(device, SCHEMA_QP));
+	put(view, A(MAX_CQ), device_limit(device, SCHEMA_CQ));
+	put(view, A(MAX_MR), device_limit(device, SCHEMA_MR));
+	put(view, A(MAX_PD), device_limit(device, SCHEMA_PD));
+	for (uint32_t index = 0; index < device->gids.count; index++)
+		put_gid(view, index);
+}
+
+static void describe_counts(const struct view *view)
+{
+	const uint32_t *counts = view->device->counts;
+
+	put(view, A(COUNT_PD), counts[SCHEMA_PD]);
+	put(view, A(COUNT_CQ), counts[SCHEMA_CQ]);
+	put(view, A(COUNT_QP), counts[SCHEMA_QP]);
+	put(view, A(COUNT_MR), counts[SCHEMA_MR]);
+	put(view, A(COUNT_CTX), counts[SCHEMA_CTX]);
+	put(view, A(COUNT_VF), counts[SCHEMA_VF]);
+	put(view, A(COUNT_FLOW), counts[SCHEMA_FLOW]);
+}
+
+static void put_slot(const struct view *view, int pool, uint32_t index, const struct qp *owner)
+{
+	size_t nest = record_nest_begin(view->record, A(SLOT));
+
+	put(view, A(SLOT_POOL), pool);
+	put(view, A(INDEX), index);
+	put(view, A(SLOT_IN_USE), owner != NULL);
+	if (owner) {
+		put(view, A(LQPN), owner->tracked.id);
+		put(view, A(QP_STATE), qp_status_read(owner).state);
+		put(view, A(PID), owner->tracked.context->owner.pid);
+		put(view, A(VF), owner->share.vf->index);
+		if (!STAILQ_EMPTY(&owner->flows))
+			put(view, A(FILTER_ID), STAILQ_FIRST(&owner->flows)->tracked.id);
+	}
+	record_nest_end(view->record, nest);
+}
+
+static void describe_vf(const struct view *view)
+{
+	static const enum usnic_attribute used[USNIC_POOL_COUNT] = {
+		[USNIC_POOL_WQ] = A(WQ_USED),
+		[USNIC_POOL_RQ] = A(RQ_USED),
+		[USNIC_POOL_CQ] = A(CQ_USED),
+		[USNIC_POOL_INTR] = A(INTR_USED),
+	};
+	const struct vf *vf = view->device->vfs[view->subject->vf_index];
+
+	put(view, A(VF), view->subject->vf_index);
+	put(view, A(USERS), vf ? vf->groups : 0);
+	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++)
+		put(view, used[pool], vf ? vf->pools[pool].used : 0);
+	if (vf)
+		put(view, A(PDN), vf->pd->tracked.id);
+	if (!view->details)
+		return;
+	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++)
+		for (uint32_t index = 0; index < view->device->settings.slots[pool]; index++)
+			put_slot(view, pool, index, vf ? vf->pools[pool].slots[index].owner : NULL);
+}
+
+static void put_match(const struct view *view, const struct flow *flow)
+{
+	put(view, A(FILTER_ID), flow->tracked.id);
+	put(view, A(FLOW_TRANSPORT), flow->transport);
+	put(view, A(FLOW_NUMBER), flow->number);
+}
+
+static void describe_flow(const struct view *view)
+{
+	const struct flow *flow = (const struct flow *)view->subject->object;
+
+	put_match(view, flow);
+	put(view, A(LQPN), flow->qp->tracked.id);
+	put(view, A(VF), flow->qp->share.vf->index);
+}
+
+static void describe_context(const struct view *view)
+{
+	put(view, A(CTXN), view->context->tracked.id);
+	if (!view->details)
+		return;
+	put(view, A(LINKS), view->context->links.count);
+	put(view, A(MEMORY_SIZE), view->context->memory.used);
+}
+
+static void describe_pd(const struct view *view)
+{
+	const struct pd *pd = (const struct pd *)view->subject->object;
+
+	put(view, A(PDN), pd->tracked.id);
+	put(view, A(USERS), pd->users);
+	put(view, A(CTXN), view->context->tracked.id);
+}
+
+static void describe_mr(const struct view *view)
+{
+	const struct mr *mr = (const struct mr *)view->subject->object;
+
+	put(view, A(MRN), mr->tracked.id);
+	put(view, A(RKEY), mr->key);
+	put(view, A(LKEY), mr->key);
+	put(view, A(IOVA), mr->iova);
+	put(view, A(MR_LENGTH), mr->length);
+	put(view, A(PDN), mr->pd->tracked.id);
+	if (view->details)
+		put(view, A(ACCESS), mr->access);
+}
+
+static void describe_cq(const struct view *view)
+{
+	const struct cq *cq = (const struct cq *)view->subject->object;
+	struct cq_header header;
+
+	put(view, A(CQN), cq->tracked.id);
+	put(view, A(CQE), cq->size);
+	put(view, A(USERS), cq->users);
+	put(view, A(CTXN), view->context->tracked.id);
+	if (!view->details)
+		return;
+	region_read(&view->context->memory, cq->region, 0, &header, sizeof(header));
+	if (header.armed <= CQ_ARMED_ALL)
+		put(view, A(CQ_ARMED), header.armed);
+	put(view, A(CQ_OVERRUN), header.overrun != 0);
+	put(view, A(MEMORY_SIZE), region_size(cq->region));
+	snapshot_cq(cq, view->record);
+}
+
+/* Those that have been set since the last reset. */
+static void put_qp_attributes(const struct view *view, const struct qp_attributes *attributes)
+{
+	const struct {
+		uint32_t bit;
+		enum usnic_attribute attribute;
+		uint32_t value;
+	} shown[] = {
+		{ IBV_QP_ACCESS_FLAGS, A(ACCESS), attributes->access },
+		{ IBV_QP_QKEY, A(QKEY), attributes->qkey },
+		{ IBV_QP_AV, A(SGID_INDEX), attributes->sgid_index },
+		{ IBV_QP_PATH_MTU, A(PATH_MTU), attributes->path_mtu },
+		{ IBV_QP_TIMEOUT, A(TIMEOUT), attributes->timeout },
+		{ IBV_QP_RETRY_CNT, A(RETRY_CNT), attributes->retry_cnt },
+		{ IBV_QP_RNR_RETRY, A(RNR_RETRY), attributes->rnr_retry },
+		{ IBV_QP_MIN_RNR_TIMER, A(MIN_RNR_TIMER), attributes->min_rnr_timer },
+		{ IBV_QP_MAX_QP_RD_ATOMIC, A(MAX_RD_ATOMIC), attributes->max_rd_atomic },
+		{ IBV_QP_MAX_DEST_RD_ATOMIC, A(MAX_DEST_RD_ATOMIC),
+		  attributes->max_dest_rd_atomic },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(shown); i++)
+		if (attributes->given & shown[i].bit)
+			put(view, shown[i].attribute, shown[i].value);
+	if (attributes->given & IBV_QP_AV)
+		record_put_bytes(view->record, A(DGID), attributes->dgid, sizeof(attributes->dgid));
+}
+
+static void describe_qp(const struct view *view)
+{
+	const struct qp *qp = (const struct qp *)view->subject->object;
+	const struct flow *flow;
+	struct qp_header header;
+	struct qp_status status;
+
+	region_read(&view->context->memory, qp->region, 0, &header,
+		    offsetof(struct qp_header, counters));
+	status = qp_status_of(qp, header.error);
+	put(view, A(PORT), DEVICE_PORT);
+	put(view, A(LQPN), qp->tracked.id);
+	put(view, A(QP_TYPE), qp->kind->type);
+	put(view, A(QP_STATE), status.state);
+	put(view, A(SQ_PSN), header.sq_psn & PSN_MASK);
+	if (qp->kind->connected) {
+		put(view, A(RQPN), qp->attributes.rqpn);
+		put(view, A(RQ_PSN), header.rq_psn & PSN_MASK);
+		put(view, A(PATH_MIG_STATE), qp->attributes.path_mig_state);
+	}
+	put(view, A(PDN), qp->pd->tracked.id);
+	put(view, A(VF), qp->share.vf->index);
+	STAILQ_FOREACH(flow, &qp->flows, in_qp) {
+		size_t nest = record_nest_begin(view->record, A(FLOW));
+
+		put_match(view, flow);
+		record_nest_end(view->record, nest);
+	}
+	if (!view->details)
+		return;
+	if (status.stopped)
+		put(view, A(QP_ERROR), status.cause);
+	put(view, A(SEND_CQN), qp->send_cq->tracked.id);
+	put(view, A(RECV_CQN), qp->recv_cq->tracked.id);
+	put_qp_attributes(view, &qp->attributes);
+	snapshot_qp(qp, view->record);
+}
+
+static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
+	[SCHEMA_DEV] = describe_device, [SCHEMA_RES] = describe_counts,	 [SCHEMA_VF] = describe_vf,
+	[SCHEMA_FLOW] = describe_flow,	[SCHEMA_CTX] = describe_context, [SCHEMA_PD] = describe_pd,
+	[SCHEMA_MR] = describe_mr,	[SCHEMA_CQ] = describe_cq,	 [SCHEMA_QP] = describe_qp,
+};
+
+static const struct context *holder_of(const struct subject *subject)
+{
+	const struct vf *vf;
+
+	if (subject->type != SCHEMA_VF)
+		return subject->object->context;
+	vf = subject->object->device->vfs[subject->vf_index];
+	return vf ? vf->pd->tracked.context : NULL;
+}
+
+int describe(const struct subject *subject, const struct viewer *viewer, struct record *record)
+{
+	const struct context *context = holder_of(subject);
+	bool trusted = !context || viewer->uid == 0 || viewer->uid == context->owner.uid;
+	const struct view view = {
+		.subject = subject,
+		.device = subject->object->device,
+		.context = context,
+		.record = record,
+		.trusted = trusted,
+		.details = trusted && viewer->wants_details,
+	};
+
+	record_reset(record);
+	put(&view, A(DEV_INDEX), view.device->tracked.id);
+	record_put_text(record, A(DEV_NAME), view.device->settings.name);
+	if (context) {
+		put(&view, A(PID), context->owner.pid);
+		record_put_text(record, A(COMM), context->owner.comm);
+		put(&view, A(UID), context->owner.uid);
+	}
+	handlers[subject->type](&view);
+	return record->error;
+}

@@ -1,0 +1,24 @@
+/* Objects as records, with a handler for each type. */
+#ifndef DAEMON_CORE_DESCRIBE_H
+#define DAEMON_CORE_DESCRIBE_H
+
+#include "daemon/core/restrack.h"
+#include "proto/record.h"
+
+/* Who is looking. Secrets and details go only to an object's owner and to root. */
+struct viewer {
+	uint32_t uid;
+	bool wants_details;
+};
+
+/* What to describe. RES and VF are not tracked themselves: their object is the device. */
+struct subject {
+	enum schema_object_type type;
+	const struct tracked *object;
+	uint32_t vf_index;
+};
+
+/* Replaces the record's fields. */
+int describe(const struct subject *subject, const struct viewer *viewer, struct record *record);
+
+#endif

@@ -1,0 +1,143 @@
+#include "daemon/core/device.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "daemon/core/core.h"
+#include "daemon/core/vf.h"
+
+const struct device_settings device_defaults = {
+	.name = "usnic0",
+	.type = USNIC_DEVICE_ROCE,
+	/* A locally administered OUI, so no maker's: libfabric hides devices by their vendor. */
+	.vendor_id = 0x02554e,
+	/*
+	 * perftest uses inline data and the ibv_wr_* calls only on parts that it knows. It knows
+	 * this one under any vendor id, and asks nothing of it beyond plain verbs.
+	 */
+	.part_id = 0xefa0,
+	.vfs = 4096,
+	.slots = { [USNIC_POOL_WQ] = 256,
+		   [USNIC_POOL_RQ] = 256,
+		   [USNIC_POOL_CQ] = 512,
+		   [USNIC_POOL_INTR] = 16 },
+};
+
+/* FNV-1a. */
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+	do
+		hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
+	while (*text++);
+	return hash;
+}
+
+/* A locally administered EUI-64 that stays the same from one daemon to the next. */
+static uint64_t guid_for(const char *name)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+	uint64_t hash;
+
+	(void)gethostname(host, sizeof(host) - 1);
+	hash = hash_text(hash_text(UINT64_C(0xcbf29ce484222325), host), name);
+	return UINT64_C(0x02) << 56 | hash >> 8;
+}
+
+static int check_settings(const struct core *core, const struct device_settings *settings,
+			  struct refusal *refusal)
+{
+	uint64_t slots = 0;
+
+	if (!settings->name[0] || !memchr(settings->name, '\0', sizeof(settings->name)))
+		return refuse(refusal, -EINVAL, "a device's name has 1 to %d characters",
+			      DEVICE_NAME_SIZE - 1);
+	if (device_find(core, settings->name, NULL))
+		return refuse(refusal, -EEXIST, "there already is a device %s", settings->name);
+	if (settings->vfs < 1 || settings->vfs > DEVICE_VFS_MAX)
+		return refuse(refusal, -EINVAL, "a device has 1 to %d VFs, not %u", DEVICE_VFS_MAX,
+			      settings->vfs);
+	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++) {
+		if (!settings->slots[pool])
+			return refuse(refusal, -EINVAL, "a VF needs at least one %s slot",
+				      schema_value_name(USNIC_ATTR_SLOT_POOL, pool));
+		slots += settings->slots[pool];
+	}
+	if (slots > VF_SLOTS_MAX)
+		return refuse(refusal, -EINVAL, "a VF has at most %d slots in all", VF_SLOTS_MAX);
+	return 0;
+}
+
+static int build(struct device *device, struct refusal *refusal)
+{
+	int error;
+
+	device->vfs = calloc(device->settings.vfs, sizeof(*device->vfs));
+	if (!device->vfs)
+		return refuse(refusal, -ENOMEM, "there is no memory for the device's VFs");
+	error = gid_table_fill(&device->gids, device->guid, refusal);
+	return error ? error : restrack_add(&device->tracked, refusal);
+}
+
+int device_create(struct core *core, const struct device_settings *settings,
+		  struct device **ret_device, struct refusal *refusal)
+{
+	struct device *device;
+	int error = check_settings(core, settings, refusal);
+
+	if (error)
+		return error;
+	device = malloc(sizeof(*device));
+	if (!device)
+		return refuse(refusal, -ENOMEM, "there is no memory for a device");
+	*device = (struct device){
+		.tracked = { .type = SCHEMA_DEV, .device = device },
+		.core = core,
+		.settings = *settings,
+		.guid = guid_for(settings->name),
+		.active_mtu = mtu_to_bytes(IBV_MTU_4096),
+	};
+	error = build(device, refusal);
+	if (error) {
+		device_destroy(device);
+		return error;
+	}
+	restrack_save(&device->tracked,
+		      &(struct ledger_entry){ .device = { device->settings, device->guid } });
+	*ret_device = device;
+	return 0;
+}
+
+void device_destroy(struct device *device)
+{
+	if (!device)
+		return;
+	restrack_remove(&device->tracked);
+	free(device->vfs);
+	free(device);
+}
+
+struct device *device_find(const struct core *core, const char *name, struct refusal *refusal)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (strcmp(object->device->settings.name, name) == 0)
+			return object->device;
+	refusal_set(refusal, "there is no device %s", name);
+	return NULL;
+}
+
+uint32_t device_limit(const struct device *device, enum schema_object_type type)
+{
+	const uint32_t *slots = device->settings.slots;
+	uint32_t groups_per_vf = MIN(slots[USNIC_POOL_WQ], slots[USNIC_POOL_RQ]);
+
+	if (type != SCHEMA_QP && type != SCHEMA_FLOW)
+		return DEVICE_OBJECTS_MAX;
+	groups_per_vf = MIN(groups_per_vf, slots[USNIC_POOL_CQ]);
+	/* Half of the QPN space at most, so that a random number is soon a free one. */
+	return MIN(device->settings.vfs * groups_per_vf, (uint32_t)QPN_MASK / 2);
+}

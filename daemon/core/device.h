@@ -1,0 +1,43 @@
+/* A device: one port, a GID table and a pool of VFs. */
+#ifndef DAEMON_CORE_DEVICE_H
+#define DAEMON_CORE_DEVICE_H
+
+#include "daemon/core/gids.h"
+#include "daemon/core/restrack.h"
+
+enum {
+	DEVICE_VFS_MAX = 65536,
+	/* Of each type whose number the pools do not bound. */
+	DEVICE_OBJECTS_MAX = 1 << 20,
+};
+
+struct device {
+	struct tracked tracked;
+	struct core *core;
+	struct device_settings settings;
+	uint64_t guid;
+	/* In bytes. */
+	uint32_t active_mtu;
+	struct gid_table gids;
+	uint32_t counts[SCHEMA_OBJECT_COUNT];
+	/* By index; NULL for a VF that is not in use. */
+	struct vf **vfs;
+	/* Every VF below this one is in use. */
+	uint32_t vf_search_start;
+};
+
+/* usnic0, as a daemon with no configuration makes it. */
+extern const struct device_settings device_defaults;
+
+int device_create(struct core *core, const struct device_settings *settings,
+		  struct device **ret_device, struct refusal *refusal);
+/* The device must have no contexts. */
+void device_destroy(struct device *device);
+
+/* NULL, with a sentence, if there is none. */
+struct device *device_find(const struct core *core, const char *name, struct refusal *refusal);
+
+/* How many objects of a type the device can hold. */
+uint32_t device_limit(const struct device *device, enum schema_object_type type);
+
+#endif

@@ -1,0 +1,149 @@
+#include "daemon/core/dump.h"
+
+#include <errno.h>
+
+#include "daemon/core/core.h"
+#include "daemon/core/device.h"
+
+static enum schema_object_type tracked_type(enum schema_object_type type)
+{
+	return type == SCHEMA_RES || type == SCHEMA_VF ? SCHEMA_DEV : type;
+}
+
+static int select_device(struct dump *dump, const struct core *core, const struct field *request,
+			 struct refusal *refusal)
+{
+	const struct field *index = field_find(request, USNIC_ATTR_DEV_INDEX);
+	const char *name = field_data(request, USNIC_ATTR_DEV_NAME);
+	const struct device *device;
+
+	if (!index && !name)
+		return 0;
+	if (name)
+		device = device_find(core, name, refusal);
+	else
+		device = restrack_find(core, SCHEMA_DEV, index->number);
+	if (!device && name)
+		return -ENODEV;
+	if (index && (!device || device->tracked.id != index->number))
+		return refuse(refusal, -ENODEV, "there is no device %s%swith index %u",
+			      name ? name : "", name ? " " : "", (uint32_t)index->number);
+	dump->has_device = true;
+	dump->device_index = device->tracked.id;
+	return 0;
+}
+
+int dump_open(struct dump *dump, struct core *core, enum schema_object_type type,
+	      const struct field *request, uint32_t uid, struct refusal *refusal)
+{
+	const struct field *id = field_find(request, schema_objects[type].id);
+	struct dump opened = {
+		.core = core,
+		.type = type,
+		.viewer = { uid, field_number(request, USNIC_ATTR_DETAILS, false) },
+		.has_id = id != NULL,
+		.id = id ? id->number : 0,
+	};
+	int error = select_device(&opened, core, request, refusal);
+
+	if (error)
+		return error;
+	*dump = opened;
+	restrack_cursor_open(&dump->cursor, &core->trackers[tracked_type(type)]);
+	return 0;
+}
+
+void dump_close(struct dump *dump)
+{
+	if (dump->core)
+		restrack_cursor_close(&dump->cursor);
+	dump->core = NULL;
+}
+
+static bool is_selected(const struct dump *dump, const struct tracked *object)
+{
+	return !dump->has_device || object->device->tracked.id == dump->device_index;
+}
+
+/* A VF that is asked for by index need not be in use. */
+static bool find_vf(struct dump *dump, const struct device *device, uint32_t *ret_index)
+{
+	if (dump->device_serial != device->tracked.serial) {
+		dump->device_serial = device->tracked.serial;
+		dump->next_vf = 0;
+	}
+	while (dump->next_vf < device->settings.vfs) {
+		uint32_t index = dump->next_vf++;
+
+		if (dump->has_id ? index == dump->id : device->vfs[index] != NULL) {
+			*ret_index = index;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool find_next(struct dump *dump, struct subject *subject)
+{
+	const struct tracked *object;
+
+	if (dump->has_id && dump->type != SCHEMA_VF) {
+		object = restrack_find(dump->core, tracked_type(dump->type), dump->id);
+		subject->object = object;
+		dump->finished = true;
+		return object && is_selected(dump, object);
+	}
+	for (; (object = restrack_cursor_peek(&dump->cursor));
+	     restrack_cursor_advance(&dump->cursor)) {
+		if (!is_selected(dump, object))
+			continue;
+		subject->object = object;
+		if (dump->type != SCHEMA_VF) {
+			restrack_cursor_advance(&dump->cursor);
+			return true;
+		}
+		if (find_vf(dump, object->device, &subject->vf_index))
+			return true;
+	}
+	return false;
+}
+
+int dump_next(struct dump *dump, struct record *record)
+{
+	struct subject subject = { .type = dump->type };
+
+	if (dump->finished || !find_next(dump, &subject))
+		return -ENOENT;
+	return describe(&subject, &dump->viewer, record);
+}
+
+static int describe_named(struct dump *dump, struct record *record, struct refusal *refusal)
+{
+	const struct schema_object *schema = &schema_objects[dump->type];
+	int error;
+
+	if (!dump->has_id && !(dump->has_device && schema->id == USNIC_ATTR_DEV_INDEX))
+		return refuse(refusal, -EINVAL, "getting one %s needs attribute %s", schema->name,
+			      schema_attributes[schema->id].symbol);
+	error = dump_next(dump, record);
+	if (error == -ENOENT)
+		return refuse(refusal, error, "there is no %s %u", schema->name, dump->id);
+	if (error)
+		return refuse(refusal, error, "there is no memory to describe the %s",
+			      schema->name);
+	return 0;
+}
+
+int dump_one(struct core *core, enum schema_object_type type, const struct field *request,
+	     uint32_t uid, struct record *record, struct refusal *refusal)
+{
+	struct dump dump;
+	int error = dump_open(&dump, core, type, request, uid, refusal);
+
+	if (error)
+		return error == -ENODEV && schema_objects[type].id == USNIC_ATTR_DEV_INDEX ? -ENOENT
+											   : error;
+	error = describe_named(&dump, record, refusal);
+	dump_close(&dump);
+	return error;
+}

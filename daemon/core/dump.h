@@ -1,0 +1,42 @@
+/*
+ * The one dump loop. A dump may be left and resumed at any object: whatever lives from its start
+ * to its end appears exactly once, however many others come and go.
+ */
+#ifndef DAEMON_CORE_DUMP_H
+#define DAEMON_CORE_DUMP_H
+
+#include "daemon/core/describe.h"
+
+struct dump {
+	/* NULL while the dump is not open. */
+	struct core *core;
+	enum schema_object_type type;
+	struct viewer viewer;
+	/* What the request narrowed the dump to. */
+	bool has_device;
+	bool has_id;
+	uint32_t device_index;
+	uint32_t id;
+
+	bool finished;
+	struct restrack_cursor cursor;
+	/* For VFs the cursor walks the devices, and these say how far it is through which. */
+	uint64_t device_serial;
+	uint32_t next_vf;
+};
+
+/*
+ * The request's DEV_INDEX, DEV_NAME and object id narrow the dump, and its DETAILS widens each
+ * object. -ENODEV if it names a device that does not exist. An open dump must not be moved.
+ */
+int dump_open(struct dump *dump, struct core *core, enum schema_object_type type,
+	      const struct field *request, uint32_t uid, struct refusal *refusal);
+/* Describes the next object. -ENOENT after the last. */
+int dump_next(struct dump *dump, struct record *record);
+void dump_close(struct dump *dump);
+
+/* Describes the one object that a request names. -ENOENT if there is none. */
+int dump_one(struct core *core, enum schema_object_type type, const struct field *request,
+	     uint32_t uid, struct record *record, struct refusal *refusal);
+
+#endif

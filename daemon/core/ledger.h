@@ -1,0 +1,172 @@
+/*
+ * The daemon's record: a file that mirrors every live object, so that a successor need not take a
+ * client's word. Entries have one size and live in a shared mapping, so a change costs no system
+ * call, and the file is whole at whichever instruction the daemon is killed.
+ *
+ * These layouts are stored. Add fields only in an entry's unused room, with 0 meaning "as before".
+ */
+#ifndef DAEMON_CORE_LEDGER_H
+#define DAEMON_CORE_LEDGER_H
+
+#include <stdint.h>
+#include <usnic/netlink.h>
+
+#include "common/refusal.h"
+#include "proto/device.h"
+
+#define LEDGER_MAGIC "usnicrec"
+
+enum {
+	LEDGER_VERSION = 1,
+	LEDGER_ENTRY_SIZE = 192,
+	/* The header's place, so never an entry's. */
+	LEDGER_NO_SLOT = 0,
+	COMM_SIZE = 16,
+};
+
+enum ledger_kind {
+	LEDGER_FREE,
+	LEDGER_DEVICE,
+	LEDGER_CONTEXT,
+	LEDGER_PD,
+	LEDGER_MR,
+	LEDGER_CQ,
+	LEDGER_QP,
+	LEDGER_LINK,
+};
+
+struct device_settings {
+	char name[DEVICE_NAME_SIZE];
+	/* enum usnic_device_type. */
+	uint32_t type;
+	uint32_t vendor_id;
+	uint32_t part_id;
+	uint32_t vfs;
+	uint32_t slots[USNIC_POOL_COUNT];
+};
+
+struct owner {
+	/* In clock ticks since boot: tells the process from a later one with its pid. */
+	uint64_t start_time;
+	uint32_t pid;
+	uint32_t uid;
+	char comm[COMM_SIZE];
+};
+
+/* What modifying a QP has set. */
+struct qp_attributes {
+	uint8_t dgid[sizeof(union ibv_gid)];
+	/* The mask bits given since the last reset. */
+	uint32_t given;
+	uint32_t access;
+	uint32_t pkey_index;
+	uint32_t port;
+	uint32_t qkey;
+	uint32_t av_port;
+	uint32_t sgid_index;
+	uint32_t flow_label;
+	uint32_t hop_limit;
+	uint32_t traffic_class;
+	uint32_t path_mtu;
+	uint32_t timeout;
+	uint32_t retry_cnt;
+	uint32_t rnr_retry;
+	uint32_t rq_psn;
+	uint32_t sq_psn;
+	uint32_t max_rd_atomic;
+	uint32_t max_dest_rd_atomic;
+	uint32_t min_rnr_timer;
+	uint32_t path_mig_state;
+	uint32_t rqpn;
+};
+
+struct ledger_qp {
+	uint64_t offset;
+	uint32_t pdn;
+	uint32_t send_cqn;
+	uint32_t recv_cqn;
+	uint32_t vf;
+	uint32_t filter_id;
+	uint32_t generation;
+	uint16_t type;
+	uint16_t state;
+	uint16_t wq_slot;
+	uint16_t rq_slot;
+	/* The same slot twice if one CQ serves both queues. */
+	uint16_t cq_slots[2];
+	struct ibv_qp_cap capacity;
+	struct qp_attributes attributes;
+};
+
+struct ledger_entry {
+	/* enum ledger_kind. Written last. */
+	uint32_t kind;
+	/* The object's number. In a free entry, the next free slot. */
+	uint32_t id;
+	uint32_t device_index;
+	/* The context that holds the object; for a link, the one that asked for it. */
+	uint32_t ctxn;
+	union {
+		struct {
+			struct device_settings settings;
+			uint64_t guid;
+		} device;
+		struct {
+			struct owner owner;
+			uint64_t memory_device;
+			uint64_t memory_inode;
+			uint64_t offset;
+			uint32_t layout_version;
+		} context;
+		struct {
+			uint64_t iova;
+			uint64_t length;
+			uint32_t pdn;
+			uint32_t key;
+			uint32_t access;
+		} mr;
+		struct {
+			uint64_t offset;
+			uint32_t size;
+		} cq;
+		struct ledger_qp qp;
+		struct {
+			uint64_t memory_device;
+			uint64_t memory_inode;
+			uint32_t peer_ctxn;
+		} link;
+		uint8_t room[LEDGER_ENTRY_SIZE - 4 * sizeof(uint32_t)];
+	};
+};
+
+_Static_assert(sizeof(struct ledger_entry) == LEDGER_ENTRY_SIZE, "the entry size is stored");
+
+struct ledger {
+	int fd;
+	struct ledger_entry *entries;
+	uint32_t capacity;
+	/* Slots from here on have never been used. */
+	uint32_t end;
+	uint32_t first_free;
+	/* Takes the next version of any entry, so that an update cannot fail. */
+	uint32_t spare;
+};
+
+/* Replaces any file at path with an empty record. */
+int ledger_open(struct ledger *ledger, const char *path, struct refusal *refusal);
+/* Leaves the file. */
+void ledger_close(struct ledger *ledger);
+
+/* Readers see nothing in the slot until it is written. */
+int ledger_reserve(struct ledger *ledger, uint32_t *ret_slot, struct refusal *refusal);
+/* Replaces what *slot holds in one step, by moving the entry to another slot. */
+void ledger_write(struct ledger *ledger, uint32_t *slot, const struct ledger_entry *entry);
+void ledger_release(struct ledger *ledger, uint32_t *slot);
+
+/* A negative errno ends the reading. */
+typedef int ledger_visitor(const struct ledger_entry *entry, void *argument);
+
+/* Visits the entries of a record that nobody is changing, in no particular order. */
+int ledger_read(const char *path, ledger_visitor *visit, void *argument, struct refusal *refusal);
+
+#endif

@@ -1,0 +1,231 @@
+#include "daemon/core/link.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "daemon/core/core.h"
+#include "daemon/core/device.h"
+#include "daemon/core/flow.h"
+#include "daemon/core/number.h"
+#include "proto/link.h"
+
+enum {
+	SIDES = 2
+};
+
+struct link {
+	uint32_t id;
+	uint32_t ledger_slot;
+	/* Side 0 asked for the link. */
+	struct context *contexts[SIDES];
+	/* Whether a route has given this side the link's id. */
+	bool named[SIDES];
+};
+
+static struct core *core_of(const struct context *context)
+{
+	return context->tracked.device->core;
+}
+
+/* Leaves alone the map of the context that is going, which may be NULL. */
+static void link_destroy(struct link *link, const struct context *going)
+{
+	struct core *core = core_of(link->contexts[0]);
+
+	for (int side = 0; side < SIDES; side++)
+		if (link->contexts[side] != going)
+			idmap_remove(&link->contexts[side]->links,
+				     link->contexts[!side]->tracked.id);
+	idmap_remove(&core->links, link->id);
+	ledger_release(&core->ledger, &link->ledger_slot);
+	free(link);
+}
+
+static int enter(struct link *link, struct refusal *refusal)
+{
+	struct core *core = core_of(link->contexts[0]);
+	struct number_range range = { USNIC_LINK_SELF + 1, UINT32_MAX };
+	int error = number_pick_from(&core->links, range, core->next_link_id, &link->id);
+
+	if (!error)
+		error = idmap_add(&core->links, link->id, link);
+	for (int side = 0; side < SIDES && !error; side++)
+		error = idmap_add(&link->contexts[side]->links, link->contexts[!side]->tracked.id,
+				  link);
+	if (error)
+		return refuse(refusal, error, "there is no room to track another link");
+	return ledger_reserve(&core->ledger, &link->ledger_slot, refusal);
+}
+
+/* Gives each notice the memory and its own end of the doorbell. */
+static int make_descriptors(struct notice *notices[SIDES], struct stat *ret_status,
+			    struct refusal *refusal)
+{
+	int memory[SIDES] = { -1, -1 };
+	int doorbell[SIDES];
+	int error = sealed_memfd_create("usnic-link", LINK_MEMORY_SIZE, F_SEAL_GROW, &memory[0],
+					ret_status, refusal);
+
+	if (error)
+		return error;
+	memory[1] = fcntl(memory[0], F_DUPFD_CLOEXEC, 0);
+	if (memory[1] < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, doorbell) < 0) {
+		error = refuse(refusal, -errno, "the daemon cannot make a link's descriptors: %m");
+		close_fd(&memory[0]);
+		close_fd(&memory[1]);
+		return error;
+	}
+	for (int side = 0; side < SIDES; side++)
+		notices[side]->fds = (struct fd_list){ 2, { memory[side], doorbell[side] } };
+	return 0;
+}
+
+static void publish(struct link *link, struct notice *notices[SIDES], const struct stat *status)
+{
+	struct core *core = core_of(link->contexts[0]);
+	struct ledger_entry entry = {
+		.kind = LEDGER_LINK,
+		.id = link->id,
+		.device_index = link->contexts[0]->tracked.device->tracked.id,
+		.ctxn = link->contexts[0]->tracked.id,
+		.link = { status->st_dev, status->st_ino, link->contexts[1]->tracked.id },
+	};
+
+	core->next_link_id = link->id + 1;
+	ledger_write(&core->ledger, &link->ledger_slot, &entry);
+	for (int side = 0; side < SIDES; side++) {
+		notices[side]->has_link = true;
+		notices[side]->link_id = link->id;
+		notices[side]->link_side = side;
+		notice_post(&link->contexts[side]->notices, notices[side]);
+	}
+}
+
+static int link_create(struct context *asker, struct context *peer, struct link **ret_link,
+		       struct refusal *refusal)
+{
+	struct link *link = malloc(sizeof(*link));
+	struct notice *notices[SIDES] = { NULL, NULL };
+	struct stat status = { 0 };
+	int error;
+
+	if (!link)
+		return refuse(refusal, -ENOMEM, "there is no memory for a link");
+	*link = (struct link){ .contexts = { asker, peer } };
+	error = notice_create(&asker->notices, USNIC_NOTICE_LINK, &notices[0], refusal);
+	if (!error)
+		error = notice_create(&peer->notices, USNIC_NOTICE_LINK, &notices[1], refusal);
+	if (!error)
+		error = make_descriptors(notices, &status, refusal);
+	if (!error)
+		error = enter(link, refusal);
+	if (error) {
+		notice_destroy(notices[0]);
+		notice_destroy(notices[1]);
+		link_destroy(link, NULL);
+		return error;
+	}
+	publish(link, notices, &status);
+	*ret_link = link;
+	return 0;
+}
+
+static int check_reachable(const struct core *core, const struct in6_addr *dgid,
+			   struct refusal *refusal)
+{
+	char text[INET6_ADDRSTRLEN];
+	const struct tracked *object;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (gid_table_answers_to(&object->device->gids, dgid))
+			return 0;
+	return refuse(
+		refusal, -ENETUNREACH,
+		"destination GID %s is not an address of this host, and the device reaches no other",
+		inet_ntop(AF_INET6, dgid, text, sizeof(text)));
+}
+
+int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
+		  struct route *ret_route, struct refusal *refusal)
+{
+	const struct flow *flow = flow_find(core_of(context), qpn);
+	struct context *peer;
+	struct link *link;
+	int error;
+
+	if (!flow || !gid_table_answers_to(&flow->tracked.device->gids, dgid)) {
+		error = check_reachable(core_of(context), dgid, refusal);
+		if (!error)
+			*ret_route = (struct route){ .found = false };
+		return error;
+	}
+	peer = flow->tracked.context;
+	if (peer == context) {
+		*ret_route = (struct route){ true, USNIC_LINK_SELF };
+		return 0;
+	}
+	link = idmap_get(&context->links, peer->tracked.id);
+	if (!link) {
+		error = link_create(context, peer, &link, refusal);
+		if (error)
+			return error;
+	}
+	link->named[link->contexts[1] == context] = true;
+	*ret_route = (struct route){ true, link->id };
+	return 0;
+}
+
+int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
+	      struct refusal *refusal)
+{
+	struct route route = { .found = false };
+	struct notice *notice;
+	int error = notice_create(&context->notices, USNIC_NOTICE_ROUTE, &notice, refusal);
+
+	if (error)
+		return error;
+	(void)route_resolve(context, dgid, qpn, &route, NULL);
+	notice->has_link = route.found;
+	notice->link_id = route.link_id;
+	notice->qpn = qpn;
+	notice->dgid = *dgid;
+	notice_post(&context->notices, notice);
+	return 0;
+}
+
+static struct notice *undelivered(const struct link *link, int side)
+{
+	struct notice *notice;
+
+	TAILQ_FOREACH(notice, &link->contexts[side]->notices.list, entry)
+		if (notice->kind == USNIC_NOTICE_LINK && notice->link_id == link->id)
+			break;
+	return notice;
+}
+
+/*
+ * The survivor still gets its end if it is waiting for it, or if the peer may have sent something
+ * before it left. But peers that come and go must not pile up descriptors for a stopped process.
+ */
+static void withdraw_if_useless(const struct link *link, int survivor)
+{
+	struct notice_queue *queue = &link->contexts[survivor]->notices;
+	struct notice *notice = link->named[survivor] ? NULL : undelivered(link, survivor);
+
+	if (notice && (queue->count > LINK_ORPHAN_BACKLOG_MAX || undelivered(link, !survivor)))
+		notice_withdraw(queue, notice);
+}
+
+void links_destroy(struct context *context)
+{
+	struct link *link;
+
+	idmap_for_each(link, &context->links) {
+		withdraw_if_useless(link, link->contexts[0] == context);
+		link_destroy(link, context);
+	}
+	idmap_done(&context->links);
+}

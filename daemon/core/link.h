@@ -1,0 +1,31 @@
+/* Local links: one for each pair of contexts that talk, made on first use. */
+#ifndef DAEMON_CORE_LINK_H
+#define DAEMON_CORE_LINK_H
+
+#include "daemon/core/context.h"
+
+enum {
+	/* How many notices a context may have waiting and still be told of a departed peer's link.
+	 */
+	LINK_ORPHAN_BACKLOG_MAX = 16
+};
+
+/* The way to a QP. */
+struct route {
+	/* False if there is no such QP. */
+	bool found;
+	uint32_t link_id;
+};
+
+/* Makes the link if need be. -ENETUNREACH if no device answers to the GID. */
+int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
+		  struct route *ret_route, struct refusal *refusal);
+
+/* Queues a ROUTE notice, which names no link if there is no way to the QP for whatever reason. */
+int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
+	      struct refusal *refusal);
+
+/* Ends all the links of a context. Each peer learns of it when its doorbell hangs up. */
+void links_destroy(struct context *context);
+
+#endif

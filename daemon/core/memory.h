@@ -1,0 +1,56 @@
+/* A context's queue memory: one sparse memfd, handed out in the regions of proto/queue.h. */
+#ifndef DAEMON_CORE_MEMORY_H
+#define DAEMON_CORE_MEMORY_H
+
+#include <stdbool.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+
+#include "common/refusal.h"
+#include "proto/queue.h"
+
+struct region {
+	uint64_t offset;
+	/* The size is 2 to this power. */
+	uint32_t order;
+	SLIST_ENTRY(region) next_free;
+};
+
+struct memory {
+	int fd;
+	/* The least that the file's size is. */
+	uint64_t size;
+	/* Nothing from here on has been handed out. */
+	uint64_t end;
+	/* The bytes of the regions that are taken. */
+	uint64_t used;
+	SLIST_HEAD(, region) free_regions[QUEUE_MEMORY_ORDER + 1];
+};
+
+/* A memfd that can never shrink, and that takes no seals but these. */
+int sealed_memfd_create(const char *name, uint64_t size, int seals, int *ret_fd,
+			struct stat *ret_status, struct refusal *refusal);
+
+/* memory_done() is due even after a failure. */
+int memory_init(struct memory *memory, struct stat *ret_status, struct refusal *refusal);
+/*
+ * Lets go of the file and leaves its contents alone, for a client that outlives the daemon.
+ * Regions may be returned afterwards.
+ */
+void memory_done(struct memory *memory);
+
+/* A zeroed region of at least this size. */
+int region_take(struct memory *memory, uint64_t size, struct region **ret_region,
+		struct refusal *refusal);
+void region_return(struct memory *memory, struct region *region);
+
+static inline uint64_t region_size(const struct region *region)
+{
+	return UINT64_C(1) << region->order;
+}
+
+/* Copies bytes out of a region, or gives zeros if they cannot be read. */
+void region_read(const struct memory *memory, const struct region *region, uint64_t offset,
+		 void *data, size_t size);
+
+#endif

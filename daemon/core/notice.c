@@ -1,0 +1,99 @@
+#include "daemon/core/notice.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+void notice_queue_init(struct notice_queue *queue)
+{
+	*queue = (struct notice_queue){ 0 };
+	TAILQ_INIT(&queue->list);
+}
+
+void notice_queue_done(struct notice_queue *queue)
+{
+	struct notice *next;
+
+	for (struct notice *notice = TAILQ_FIRST(&queue->list); notice; notice = next) {
+		next = TAILQ_NEXT(notice, entry);
+		notice_destroy(notice);
+	}
+	notice_queue_init(queue);
+}
+
+int notice_create(const struct notice_queue *queue, enum usnic_notice kind,
+		  struct notice **ret_notice, struct refusal *refusal)
+{
+	bool bounded = kind == USNIC_NOTICE_LINK || kind == USNIC_NOTICE_ROUTE;
+	struct notice *notice;
+
+	if (bounded && queue->count >= NOTICES_MAX)
+		return refuse(refusal, -ENOBUFS, "a context has left %d notices unread",
+			      NOTICES_MAX);
+	notice = malloc(sizeof(*notice));
+	if (!notice)
+		return refuse(refusal, -ENOMEM, "there is no memory for a notice");
+	*notice = (struct notice){ .kind = kind };
+	*ret_notice = notice;
+	return 0;
+}
+
+void notice_destroy(struct notice *notice)
+{
+	if (!notice)
+		return;
+	fd_list_close(&notice->fds);
+	free(notice);
+}
+
+void notice_post(struct notice_queue *queue, struct notice *notice)
+{
+	TAILQ_INSERT_TAIL(&queue->list, notice, entry);
+	queue->count++;
+	if (queue->wake)
+		queue->wake(queue->argument);
+}
+
+void notice_withdraw(struct notice_queue *queue, struct notice *notice)
+{
+	TAILQ_REMOVE(&queue->list, notice, entry);
+	queue->count--;
+	notice_destroy(notice);
+}
+
+static void describe(const struct notice *notice, struct record *record)
+{
+	record_put_number(record, USNIC_ATTR_NOTICE, notice->kind);
+	if (notice->has_link)
+		record_put_number(record, USNIC_ATTR_LINK_ID, notice->link_id);
+	switch (notice->kind) {
+	case USNIC_NOTICE_LINK:
+		record_put_number(record, USNIC_ATTR_LINK_SIDE, notice->link_side);
+		break;
+	case USNIC_NOTICE_ROUTE:
+		record_put_number(record, USNIC_ATTR_RQPN, notice->qpn);
+		record_put_bytes(record, USNIC_ATTR_DGID, &notice->dgid, sizeof(notice->dgid));
+		break;
+	case USNIC_NOTICE_QP_FATAL:
+		record_put_number(record, USNIC_ATTR_LQPN, notice->qpn);
+		record_put_number(record, USNIC_ATTR_QP_GENERATION, notice->generation);
+		break;
+	case USNIC_NOTICE_DEVICE_FATAL:
+		break;
+	}
+}
+
+int notice_take(struct notice_queue *queue, struct record *record, struct fd_list *ret_fds)
+{
+	struct notice *notice = TAILQ_FIRST(&queue->list);
+
+	if (!notice)
+		return -EAGAIN;
+	record_reset(record);
+	describe(notice, record);
+	if (record->error)
+		return record->error;
+	*ret_fds = notice->fds;
+	notice->fds.count = 0;
+	notice_withdraw(queue, notice);
+	return 0;
+}

@@ -1,0 +1,56 @@
+/* What the daemon has to tell a context, queued until the context asks. */
+#ifndef DAEMON_CORE_NOTICE_H
+#define DAEMON_CORE_NOTICE_H
+
+#include <netinet/in.h>
+#include <sys/queue.h>
+
+#include "common/fdpass.h"
+#include "common/refusal.h"
+#include "proto/record.h"
+
+enum {
+	NOTICES_MAX = 4096
+};
+
+struct notice {
+	enum usnic_notice kind;
+	/* Which of the rest apply depends on the kind. */
+	bool has_link;
+	uint32_t link_id;
+	uint32_t link_side;
+	uint32_t qpn;
+	uint32_t generation;
+	struct in6_addr dgid;
+	/* Closed with the notice. */
+	struct fd_list fds;
+	TAILQ_ENTRY(notice) entry;
+};
+
+struct notice_queue {
+	TAILQ_HEAD(, notice) list;
+	uint32_t count;
+	/* If set, called for each new notice. It must not call back into the core. */
+	void (*wake)(void *argument);
+	void *argument;
+};
+
+void notice_queue_init(struct notice_queue *queue);
+void notice_queue_done(struct notice_queue *queue);
+
+/*
+ * Makes a notice for a queue, so that posting it later cannot fail. -ENOBUFS if the queue is
+ * full, except for news of a failure, which clients cannot cause at will.
+ */
+int notice_create(const struct notice_queue *queue, enum usnic_notice kind,
+		  struct notice **ret_notice, struct refusal *refusal);
+void notice_destroy(struct notice *notice);
+
+/* The queue takes the notice over. */
+void notice_post(struct notice_queue *queue, struct notice *notice);
+/* Destroys a notice that is in the queue. */
+void notice_withdraw(struct notice_queue *queue, struct notice *notice);
+/* Moves the oldest notice into a record and a list. -EAGAIN if there is none. */
+int notice_take(struct notice_queue *queue, struct record *record, struct fd_list *ret_fds);
+
+#endif

@@ -1,0 +1,19 @@
+/* Protection domains. */
+#ifndef DAEMON_CORE_PD_H
+#define DAEMON_CORE_PD_H
+
+#include "daemon/core/restrack.h"
+
+struct pd {
+	struct tracked tracked;
+	/* Its MRs and QPs. */
+	uint32_t users;
+	/* The VFs that serve it and have room, by rising index. */
+	LIST_HEAD(, vf) open_vfs;
+};
+
+int pd_create(struct context *context, struct pd **ret_pd, struct refusal *refusal);
+/* The PD must have no users. */
+void pd_destroy(struct pd *pd);
+
+#endif

@@ -1,0 +1,211 @@
+#include "daemon/core/qp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/core/core.h"
+#include "daemon/core/device.h"
+#include "daemon/core/flow.h"
+#include "daemon/core/number.h"
+
+/* The types that can be created. */
+static const struct qp_kind kinds[] = {
+	{ IBV_QPT_RC, QP_MACHINE_RC, .connected = true },
+	{ IBV_QPT_UD, QP_MACHINE_UD, .connected = false },
+};
+
+static const struct qp_kind *kind_of(uint32_t type, struct refusal *refusal)
+{
+	const char *name = schema_value_name(USNIC_ATTR_QP_TYPE, type);
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		if (kinds[i].type == type)
+			return &kinds[i];
+	if (name)
+		refusal_set(refusal, "%s QPs are not supported", name);
+	else
+		refusal_set(refusal, "QP type %u is not supported", type);
+	return NULL;
+}
+
+static int check_capacity(const struct ibv_qp_cap *capacity, struct refusal *refusal)
+{
+	const struct {
+		const char *name;
+		uint32_t value;
+		uint32_t limit;
+	} sizes[] = {
+		{ "max_send_wr", capacity->max_send_wr, DEVICE_WR_MAX },
+		{ "max_recv_wr", capacity->max_recv_wr, DEVICE_WR_MAX },
+		{ "max_send_sge", capacity->max_send_sge, DEVICE_SGE_MAX },
+		{ "max_recv_sge", capacity->max_recv_sge, DEVICE_SGE_MAX },
+		{ "max_inline_data", capacity->max_inline_data, DEVICE_INLINE_MAX },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+		if (sizes[i].value > sizes[i].limit)
+			return refuse(refusal, -EINVAL, "%s %u is above the limit of %u",
+				      sizes[i].name, sizes[i].value, sizes[i].limit);
+	return 0;
+}
+
+static int take_number(struct qp *qp, struct refusal *refusal)
+{
+	const struct idmap *taken = &qp->tracked.device->core->trackers[SCHEMA_QP].by_id;
+	struct number_range range = { QPN_VERBS_LOWEST, QPN_HIGHEST };
+	int error = number_pick_random(taken, range, &qp->tracked.id);
+
+	if (error)
+		return refuse(refusal, error, "cannot choose a QP number: %s", strerror(-error));
+	return restrack_add(&qp->tracked, refusal);
+}
+
+static int build(struct qp *qp, struct refusal *refusal)
+{
+	const uint32_t slots[USNIC_POOL_COUNT] = {
+		[USNIC_POOL_WQ] = 1,
+		[USNIC_POOL_RQ] = 1,
+		[USNIC_POOL_CQ] = qp->send_cq == qp->recv_cq ? 1 : 2,
+	};
+	struct qp_layout layout = qp_layout_of(&qp->capacity);
+	int error = vf_share_take(qp->pd, slots, qp, &qp->share, refusal);
+
+	if (!error)
+		error = take_number(qp, refusal);
+	if (!error)
+		error = flow_add(qp, USNIC_TRANSPORT_ROCE, qp->tracked.id, refusal);
+	/* Last, because memory that has grown cannot shrink. */
+	if (!error)
+		error = region_take(&qp->tracked.context->memory, ring_end(&layout.rq), &qp->region,
+				    refusal);
+	return error;
+}
+
+int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *refusal)
+{
+	const struct qp_kind *kind = kind_of(spec->type, refusal);
+	struct qp *qp;
+	int error;
+
+	if (!kind)
+		return -EOPNOTSUPP;
+	error = check_capacity(&spec->capacity, refusal);
+	if (error)
+		return error;
+	qp = malloc(sizeof(*qp));
+	if (!qp)
+		return refuse(refusal, -ENOMEM, "there is no memory for a QP");
+	*qp = (struct qp){
+		.tracked = context_member(spec->pd->tracked.context, SCHEMA_QP),
+		.kind = kind,
+		.pd = spec->pd,
+		.send_cq = spec->send_cq,
+		.recv_cq = spec->recv_cq,
+		.state = IBV_QPS_RESET,
+		.generation = 1,
+		.capacity = spec->capacity,
+	};
+	STAILQ_INIT(&qp->flows);
+	qp_capacity_grant(&qp->capacity);
+	qp->pd->users++;
+	qp->send_cq->users++;
+	qp->recv_cq->users++;
+	error = build(qp, refusal);
+	if (error) {
+		qp_destroy(qp);
+		return error;
+	}
+	qp_save(qp);
+	*ret_qp = qp;
+	return 0;
+}
+
+void qp_destroy(struct qp *qp)
+{
+	if (!qp)
+		return;
+	region_return(&qp->tracked.context->memory, qp->region);
+	flows_release(qp);
+	restrack_remove(&qp->tracked);
+	vf_share_return(&qp->share);
+	qp->recv_cq->users--;
+	qp->send_cq->users--;
+	qp->pd->users--;
+	free(qp);
+}
+
+void qp_save(struct qp *qp)
+{
+	const struct flow *flow = STAILQ_FIRST(&qp->flows);
+	const struct pool *cq_pool = &qp->share.vf->pools[USNIC_POOL_CQ];
+	struct chunk cq_chunk = qp->share.chunks[USNIC_POOL_CQ];
+	struct ledger_entry entry = { .room = { 0 } };
+
+	entry.qp = (struct ledger_qp){
+		.offset = qp->region->offset,
+		.pdn = qp->pd->tracked.id,
+		.send_cqn = qp->send_cq->tracked.id,
+		.recv_cqn = qp->recv_cq->tracked.id,
+		.vf = qp->share.vf->index,
+		.filter_id = flow ? flow->tracked.id : 0,
+		.generation = qp->generation,
+		.type = qp->kind->type,
+		.state = qp->state,
+		.wq_slot = qp->share.chunks[USNIC_POOL_WQ].first,
+		.rq_slot = qp->share.chunks[USNIC_POOL_RQ].first,
+		.cq_slots = { cq_chunk.first, chunk_slot(cq_pool, cq_chunk, cq_chunk.count - 1) },
+		.capacity = qp->capacity,
+		.attributes = qp->attributes,
+	};
+	restrack_save(&qp->tracked, &entry);
+}
+
+struct qp_status qp_status_of(const struct qp *qp, uint64_t error_word)
+{
+	union qp_error_word word = { .whole = error_word };
+	bool sending = qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
+
+	if (word.generation == qp->generation &&
+	    (word.state == IBV_QPS_ERR || (word.state == IBV_QPS_SQE && sending)))
+		return (struct qp_status){ word.state, .stopped = true, .cause = word.status };
+	return (struct qp_status){ .state = qp->state };
+}
+
+struct qp_status qp_status_read(const struct qp *qp)
+{
+	uint64_t word;
+
+	region_read(&qp->tracked.context->memory, qp->region, offsetof(struct qp_header, error),
+		    &word, sizeof(word));
+	return qp_status_of(qp, word);
+}
+
+/* SQE stays the engine's word alone: the engine clears it when the QP returns to RTS. */
+void qp_sync(struct qp *qp)
+{
+	if (qp->state == IBV_QPS_ERR || qp_status_read(qp).state != IBV_QPS_ERR)
+		return;
+	qp->state = IBV_QPS_ERR;
+	qp_save(qp);
+}
+
+int qp_fail(struct qp *qp, struct refusal *refusal)
+{
+	struct notice_queue *notices = &qp->tracked.context->notices;
+	struct notice *notice;
+	int error;
+
+	qp_sync(qp);
+	if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
+		return 0;
+	error = notice_create(notices, USNIC_NOTICE_QP_FATAL, &notice, refusal);
+	if (error)
+		return error;
+	qp->state = IBV_QPS_ERR;
+	qp_save(qp);
+	notice->qpn = qp->tracked.id;
+	notice->generation = qp->generation;
+	notice_post(notices, notice);
+	return 0;
+}

@@ -1,0 +1,81 @@
+/* QP groups: what verbs calls a QP. Slots of one VF, a state, an owner and flows. */
+#ifndef DAEMON_CORE_QP_H
+#define DAEMON_CORE_QP_H
+
+#include "daemon/core/cq.h"
+#include "daemon/core/link.h"
+#include "daemon/core/pd.h"
+#include "daemon/core/vf.h"
+#include "proto/qp_states.h"
+
+enum {
+	/* Lower numbers are left to flows that are named by a port. */
+	QPN_VERBS_LOWEST = 0x10000,
+	/* The next is the multicast QPN. */
+	QPN_HIGHEST = QPN_MASK - 1,
+};
+
+struct qp_kind {
+	enum ibv_qp_type type;
+	enum qp_machine machine;
+	bool connected;
+};
+
+struct qp {
+	/* Its id is the QPN. */
+	struct tracked tracked;
+	const struct qp_kind *kind;
+	struct pd *pd;
+	struct cq *send_cq;
+	struct cq *recv_cq;
+	struct vf_share share;
+	struct region *region;
+	/* Oldest first. */
+	STAILQ_HEAD(, flow) flows;
+	/* The daemon's word, which the engine's may override: see qp_status_of(). */
+	enum ibv_qp_state state;
+	uint32_t generation;
+	/* As granted. */
+	struct ibv_qp_cap capacity;
+	struct qp_attributes attributes;
+};
+
+struct qp_spec {
+	uint32_t type;
+	/* All of one context. */
+	struct pd *pd;
+	struct cq *send_cq;
+	struct cq *recv_cq;
+	struct ibv_qp_cap capacity;
+};
+
+struct qp_status {
+	enum ibv_qp_state state;
+	/* Whether the engine stopped the QP, and then why. */
+	bool stopped;
+	enum ibv_wc_status cause;
+};
+
+int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *refusal);
+void qp_destroy(struct qp *qp);
+/* Brings the QP's entry in the record up to date. */
+void qp_save(struct qp *qp);
+
+/* The QP's state, given a copy of its error word. */
+struct qp_status qp_status_of(const struct qp *qp, uint64_t error_word);
+/* The same, from the error word as it is now. */
+struct qp_status qp_status_read(const struct qp *qp);
+/* If the engine has moved the QP to ERR, makes that the daemon's own word. */
+void qp_sync(struct qp *qp);
+/* Moves a QP to ERR against its owner's will, and tells the owner. RESET and ERR stay as they are.
+ */
+int qp_fail(struct qp *qp, struct refusal *refusal);
+
+/*
+ * Applies the attributes of a request that its QP_MASK selects: all of them, or none.
+ * ret_route is the way to the peer, if the request gives an address.
+ */
+int qp_modify(struct qp *qp, const struct field *request, struct route *ret_route,
+	      struct refusal *refusal);
+
+#endif

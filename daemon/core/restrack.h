@@ -1,0 +1,72 @@
+/* Resource tracking: every object by type and number, with its device and its owner. */
+#ifndef DAEMON_CORE_RESTRACK_H
+#define DAEMON_CORE_RESTRACK_H
+
+#include <sys/queue.h>
+
+#include "common/idmap.h"
+#include "common/refusal.h"
+#include "daemon/core/ledger.h"
+#include "proto/schema.h"
+
+struct context;
+struct core;
+struct device;
+
+/* The first member of each object, so that a pointer to one is a pointer to the other. */
+struct tracked {
+	enum schema_object_type type;
+	/* 0 before restrack_add() has the next free number chosen. */
+	uint32_t id;
+	struct device *device;
+	/* NULL for a device; a context is its own. */
+	struct context *context;
+
+	/* Rises in order of creation; 0 while the object is not tracked. */
+	uint64_t serial;
+	uint32_t ledger_slot;
+	TAILQ_ENTRY(tracked) by_age;
+	LIST_ENTRY(tracked) in_context;
+};
+
+LIST_HEAD(tracked_list, tracked);
+
+/* A walk over the objects that existed when it began, which objects may leave at any time. */
+struct restrack_cursor {
+	struct tracked *next;
+	uint64_t last_serial;
+	LIST_ENTRY(restrack_cursor) entry;
+};
+
+/* The objects of one type. */
+struct tracker {
+	struct idmap by_id;
+	TAILQ_HEAD(, tracked) by_age;
+	LIST_HEAD(, restrack_cursor) cursors;
+	uint32_t next_id;
+	uint64_t last_serial;
+};
+
+void tracker_init(struct tracker *tracker);
+void tracker_done(struct tracker *tracker);
+
+/* Lists an object whose first four members are set, and reserves its place in the record. */
+int restrack_add(struct tracked *object, struct refusal *refusal);
+/* Does nothing to an object that is not tracked. */
+void restrack_remove(struct tracked *object);
+/* Completes the entry with the object's numbers, and stores it in the record. */
+void restrack_save(struct tracked *object, struct ledger_entry *entry);
+
+/* The object, or NULL. */
+void *restrack_find(const struct core *core, enum schema_object_type type, uint32_t id);
+/* The same among one context's objects; refusal gets a sentence if there is none. */
+void *restrack_find_own(const struct context *context, enum schema_object_type type, uint32_t id,
+			struct refusal *refusal);
+
+void restrack_cursor_open(struct restrack_cursor *cursor, struct tracker *tracker);
+/* NULL at the end. */
+struct tracked *restrack_cursor_peek(const struct restrack_cursor *cursor);
+void restrack_cursor_advance(struct restrack_cursor *cursor);
+void restrack_cursor_close(struct restrack_cursor *cursor);
+
+#endif

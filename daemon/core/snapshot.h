@@ -1,0 +1,15 @@
+/*
+ * Live queues as fields of a record, read by the stamp protocol of proto/queue.h. The client may
+ * be running, stopped or scribbling: an entry that cannot be read whole is left out.
+ */
+#ifndef DAEMON_CORE_SNAPSHOT_H
+#define DAEMON_CORE_SNAPSHOT_H
+
+#include "daemon/core/qp.h"
+
+/* Adds the nests SQ and RQ. */
+void snapshot_qp(const struct qp *qp, struct record *record);
+/* Adds the nest CQ_RING. */
+void snapshot_cq(const struct cq *cq, struct record *record);
+
+#endif

@@ -1,0 +1,149 @@
+/* usnicd: starts the parts, runs the loop, and stops them in reverse. */
+#include <errno.h>
+#include <event2/event.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "common/util.h"
+#include "daemon/api/server.h"
+#include "daemon/core/device.h"
+#include "daemon/instance.h"
+#include "daemon/log.h"
+#include "daemon/options.h"
+
+enum {
+	EXIT_USAGE = 2,
+	EXIT_ANOTHER_DAEMON = 3,
+};
+
+static const int stop_signals[] = { SIGTERM, SIGINT };
+
+struct daemon {
+	struct options options;
+	struct instance instance;
+	struct core core;
+	struct event_base *loop;
+	struct event *signals[ARRAY_SIZE(stop_signals)];
+	struct server *server;
+};
+
+static void on_stop_signal(evutil_socket_t number, short what, void *loop)
+{
+	(void)number;
+	(void)what;
+	event_base_loopbreak(loop);
+}
+
+/* While no handler is in place, a signal waits instead of leaving files behind. */
+static void mask_stop_signals(int how)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
+		sigaddset(&set, stop_signals[i]);
+	pthread_sigmask(how, &set, NULL);
+}
+
+static void prepare_process(void)
+{
+	struct rlimit files;
+
+	mask_stop_signals(SIG_BLOCK);
+	signal(SIGPIPE, SIG_IGN);
+	/* A file size limit should fail one request, not end the daemon. */
+	signal(SIGXFSZ, SIG_IGN);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		(void)setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+static int start(struct daemon *daemon, struct refusal *refusal)
+{
+	struct device *device;
+	int error = core_init(&daemon->core, daemon->instance.record_path, refusal);
+
+	if (!error)
+		error = device_create(&daemon->core, &device_defaults, &device, refusal);
+	if (error)
+		return error;
+	daemon->loop = event_base_new();
+	if (!daemon->loop)
+		return refuse(refusal, -ENOMEM, "cannot make the event loop");
+	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
+		daemon->signals[i] =
+			evsignal_new(daemon->loop, stop_signals[i], on_stop_signal, daemon->loop);
+		if (!daemon->signals[i] || evsignal_add(daemon->signals[i], NULL) < 0)
+			return refuse(refusal, -ENOMEM, "cannot watch for signals");
+	}
+	return server_create(daemon->loop, &daemon->core, &daemon->instance,
+			     daemon->options.idle_seconds, &daemon->server, refusal);
+}
+
+static int serve(struct daemon *daemon, struct refusal *refusal)
+{
+	int *ready_fd = &daemon->options.ready_fd;
+	int status;
+
+	log_message(LOG_INFO, "serving %s in %s", device_defaults.name, daemon->instance.dir.path);
+	if (*ready_fd >= 0 && write(*ready_fd, "\n", 1) < 0)
+		log_message(LOG_WARNING, "cannot write to descriptor %d: %m", *ready_fd);
+	close_fd(ready_fd);
+
+	mask_stop_signals(SIG_UNBLOCK);
+	status = event_base_dispatch(daemon->loop);
+	mask_stop_signals(SIG_BLOCK);
+	return status < 0 ? refuse(refusal, -EIO, "the event loop failed") : 0;
+}
+
+static void stop(struct daemon *daemon)
+{
+	server_destroy(daemon->server);
+	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
+		if (daemon->signals[i])
+			event_free(daemon->signals[i]);
+	if (daemon->loop)
+		event_base_free(daemon->loop);
+	libevent_global_shutdown();
+	core_done(&daemon->core);
+}
+
+static int run(struct daemon *daemon, struct refusal *refusal)
+{
+	int error = instance_claim(&daemon->instance, refusal);
+
+	if (error)
+		return error;
+	error = start(daemon, refusal);
+	if (!error)
+		error = serve(daemon, refusal);
+	stop(daemon);
+	instance_release(&daemon->instance, daemon->options.remove_dir);
+	return error;
+}
+
+int main(int argc, char **argv)
+{
+	struct daemon daemon = { 0 };
+	struct refusal refusal = { "" };
+	int error;
+
+	if (options_parse(argc, argv, &daemon.options, &refusal)) {
+		log_message(LOG_ERR, "%s; try \"usnicd --help\"", refusal.text);
+		return EXIT_USAGE;
+	}
+	if (daemon.options.help || daemon.options.version) {
+		fputs(daemon.options.help ? options_usage : PACKAGE_STRING "\n", stdout);
+		return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+	}
+	log_set_level(daemon.options.quiet ? LOG_ERR : LOG_INFO);
+	prepare_process();
+	error = run(&daemon, &refusal);
+	if (!error)
+		return EXIT_SUCCESS;
+	log_message(LOG_ERR, "%s", refusal.text);
+	return error == -EALREADY ? EXIT_ANOTHER_DAEMON : EXIT_FAILURE;
+}
