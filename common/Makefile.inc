@@ -6,4 +6,6 @@ common_libcommon_la_SOURCES = \
 	common/idmap.h \
 	common/refusal.c \
 	common/refusal.h \
+	common/text.c \
+	common/text.h \
 	common/util.h
