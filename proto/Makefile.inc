@@ -3,6 +3,8 @@ proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS)
 proto_libproto_la_SOURCES = \
 	proto/counters.h \
 	proto/device.h \
+	proto/filter.c \
+	proto/filter.h \
 	proto/link.h \
 	proto/message.c \
 	proto/message.h \
