@@ -1,0 +1,27 @@
+/* Getting hold of a daemon for `run`, by starting one if need be. */
+#ifndef CLIENT_CTL_LAUNCH_H
+#define CLIENT_CTL_LAUNCH_H
+
+#include "client/lib/control.h"
+
+/* While the connection is open, a daemon that was started on demand stays. */
+struct lease {
+	struct control control;
+	/* Its path is absolute. */
+	struct runtime_dir dir;
+	/* Whether the directory and the daemon are ours to remove. */
+	bool private;
+	/* The daemon that we started and have not reaped, or 0. */
+	pid_t pid;
+};
+
+#define LEASE_NONE ((struct lease){ .control = CONTROL_CLOSED })
+
+/* Both start from LEASE_NONE, and need launch_release() even when they fail. */
+int launch_shared(struct lease *lease, struct refusal *refusal);
+int launch_private(struct lease *lease, struct refusal *refusal);
+
+/* A private daemon and its directory are gone when this returns. */
+void launch_release(struct lease *lease);
+
+#endif

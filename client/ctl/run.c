@@ -1,0 +1,170 @@
+#include "client/ctl/run.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/ctl/child.h"
+#include "client/ctl/environment.h"
+#include "client/ctl/installation.h"
+#include "client/ctl/launch.h"
+
+struct run_options {
+	/* The device wanted; each is NULL if not given. */
+	const char *type;
+	const char *netdev;
+	bool private;
+	char **command;
+};
+
+struct selection {
+	const struct run_options *options;
+	/* Empty until a device matches. */
+	char name[NAME_MAX + 1];
+};
+
+static int print_help(void)
+{
+	puts("Usage: usnicctl run " RUN_USAGE "\n"
+	     "\nRuns COMMAND on the device, and starts a daemon if none is running.\n"
+	     "\nOptions:\n"
+	     "  --type TYPE     Show COMMAND only a device of this type\n"
+	     "  --netdev IF     Show COMMAND only a device on this network interface\n"
+	     "  --private       Use a daemon of its own, which ends with COMMAND\n"
+	     "  -h, --help      Print this help");
+	return EXIT_SUCCESS;
+}
+
+static int parse_options(struct invocation *invocation, struct run_options *options,
+			 struct refusal *refusal)
+{
+	static const struct option known[] = {
+		{ "type", required_argument, NULL, 't' },
+		{ "netdev", required_argument, NULL, 'n' },
+		{ "private", no_argument, NULL, 'p' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	/* getopt passes over a first word, which here is "run". */
+	char **argv = invocation->words - 1;
+	int argc = 0;
+	uint32_t type;
+
+	while (argv[argc])
+		argc++;
+	/* Zero makes getopt start afresh. */
+	optind = 0;
+	for (;;) {
+		const char *word = argv[optind ? optind : 1];
+
+		switch (getopt_long(argc, argv, "+:h", known, NULL)) {
+		case -1:
+			options->command = argv + optind;
+			return 0;
+		case 't':
+			if (schema_value_parse(USNIC_ATTR_DEV_TYPE, optarg, &type))
+				return refuse(refusal, -EINVAL,
+					      "--type is roce, efa or iwarp, not \"%s\"", optarg);
+			options->type = schema_value_name(USNIC_ATTR_DEV_TYPE, type);
+			break;
+		case 'n':
+			if (!optarg[0])
+				return refuse(refusal, -EINVAL, "--netdev needs a value");
+			options->netdev = optarg;
+			break;
+		case 'p':
+			options->private = true;
+			break;
+		case 'h':
+			invocation->help = true;
+			break;
+		case ':':
+			return refuse(refusal, -EINVAL, "%s needs a value", word);
+		default:
+			return refuse(refusal, -EINVAL, "run has no option \"%s\"", word);
+		}
+	}
+}
+
+static int consider_device(const struct field *device, void *argument)
+{
+	struct selection *selection = argument;
+	const struct run_options *options = selection->options;
+	const char *name = field_data(device, USNIC_ATTR_DEV_NAME);
+	const char *netdev = field_data(device, USNIC_ATTR_NETDEV_NAME);
+	const char *type = schema_value_name(USNIC_ATTR_DEV_TYPE,
+					     field_number(device, USNIC_ATTR_DEV_TYPE, UINT64_MAX));
+
+	if (!name || selection->name[0])
+		return 0;
+	if (options->type && (!type || strcmp(type, options->type) != 0))
+		return 0;
+	/* Without --netdev, nothing is to leave the host. */
+	if (strcmp(netdev ? netdev : "", options->netdev ? options->netdev : "") != 0)
+		return 0;
+	(void)snprintf(selection->name, sizeof(selection->name), "%s", name);
+	return 0;
+}
+
+static int select_device(struct control *control, const struct run_options *options,
+			 struct refusal *refusal)
+{
+	struct selection selection = { .options = options };
+	const struct record request = { 0 };
+	int error = control_dump(control, USNIC_CMD_DEV_GET, &request, consider_device, &selection,
+				 refusal);
+
+	if (error)
+		return error;
+	if (!selection.name[0])
+		return refuse(
+			refusal, -ENODEV,
+			"there is no %s%sdevice%s%s, and this version cannot provide one: it has only type roce with no netdev",
+			options->type ? options->type : "", options->type ? " " : "",
+			options->netdev ? " on " : "", options->netdev ? options->netdev : "");
+	return environment_set(RUNTIME_DEVICE_VARIABLE, selection.name, refusal);
+}
+
+static int prepare(struct lease *lease, const struct run_options *options, struct refusal *refusal)
+{
+	char library[PATH_MAX];
+	int error = installation_find(LIBDIR "/usnic/libibverbs.so.1", library, refusal);
+
+	if (error)
+		return error;
+	/* What an outer `run` selected is a device of another daemon. */
+	if (options->private)
+		unsetenv(RUNTIME_DEVICE_VARIABLE);
+	error = options->private ? launch_private(lease, refusal) : launch_shared(lease, refusal);
+	if (!error && (options->type || options->netdev))
+		error = select_device(&lease->control, options, refusal);
+	if (!error)
+		error = environment_set(RUNTIME_DIR_VARIABLE, lease->dir.path, refusal);
+	if (!error)
+		error = environment_use_library(library, refusal);
+	return error;
+}
+
+int run_program(struct invocation *invocation)
+{
+	struct run_options options = { 0 };
+	struct lease lease = LEASE_NONE;
+	struct refusal refusal;
+	int status = 0;
+	int error;
+
+	if (parse_options(invocation, &options, &refusal))
+		return complain_of_usage(invocation, "%s", refusal.text);
+	/* After "--", help is a program like any other. */
+	if (invocation->help || (options.command == invocation->words && *options.command &&
+				 strcmp(*options.command, "help") == 0))
+		return print_help();
+	if (!*options.command)
+		return complain_of_usage(invocation, "run needs a command");
+	error = prepare(&lease, &options, &refusal);
+	if (!error)
+		error = child_run(options.command, &status, &refusal);
+	launch_release(&lease);
+	return error ? complain("%s", refusal.text) : child_imitate_end(status);
+}
