@@ -48,6 +48,11 @@ int idmap_add(struct idmap *map, uint32_t id, void *value)
 	return 0;
 }
 
+void idmap_replace(struct idmap *map, uint32_t id, void *value)
+{
+	map->entries[position_of(map, id)].value = value;
+}
+
 void *idmap_remove(struct idmap *map, uint32_t id)
 {
 	void *value = idmap_get(map, id);

@@ -37,6 +37,8 @@ static inline void *idmap_get(const struct idmap *map, uint32_t id)
 
 /* -EEXIST if the id is taken, or -ENOMEM. The value must not be NULL. */
 int idmap_add(struct idmap *map, uint32_t id, void *value);
+/* Gives an id that is in the map another value. */
+void idmap_replace(struct idmap *map, uint32_t id, void *value);
 /* Returns the value that the id had, or NULL. */
 void *idmap_remove(struct idmap *map, uint32_t id);
 /* The first value at or after *cursor, which moves past it; NULL at the end. */

@@ -5,7 +5,11 @@ proto_libproto_la_SOURCES = \
 	proto/device.h \
 	proto/filter.c \
 	proto/filter.h \
+	proto/grh.c \
+	proto/grh.h \
 	proto/link.h \
+	proto/packet.c \
+	proto/packet.h \
 	proto/message.c \
 	proto/message.h \
 	proto/qp_states.c \

@@ -1,0 +1,33 @@
+# The hot path crosses these files, so the compiler is let see them as one.
+noinst_LTLIBRARIES += client/engine/libengine.la
+client_engine_libengine_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
+client_engine_libengine_la_SOURCES = \
+	client/engine/completer.c \
+	client/engine/cq.c \
+	client/engine/cq.h \
+	client/engine/datagram.c \
+	client/engine/deliver.c \
+	client/engine/doorbell.c \
+	client/engine/engine.c \
+	client/engine/engine.h \
+	client/engine/event_queue.c \
+	client/engine/event_queue.h \
+	client/engine/link.c \
+	client/engine/link.h \
+	client/engine/lock.h \
+	client/engine/post.c \
+	client/engine/progress.c \
+	client/engine/qp.c \
+	client/engine/qp.h \
+	client/engine/region.c \
+	client/engine/region.h \
+	client/engine/reply.c \
+	client/engine/requester.c \
+	client/engine/responder.c \
+	client/engine/ring.c \
+	client/engine/ring.h \
+	client/engine/route.c \
+	client/engine/route.h \
+	client/engine/syscall.h \
+	client/engine/timer.c \
+	client/engine/timer.h

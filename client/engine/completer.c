@@ -1,0 +1,284 @@
+/* The completer matches responses to requests, and goes back when one is refused or missing. */
+#include "client/engine/qp.h"
+
+enum {
+	RNR_RETRY_FOR_EVER = 7
+};
+
+/* The ACK timeout is this, doubled as many times as the QP's attribute says. */
+#define TIMEOUT_UNIT UINT64_C(4096)
+/* A peer that is merely slow is not looked at more often than this. */
+#define RECHECK_TIME (10 * NSEC_PER_MSEC)
+/* How long a link's memory may take to come from the daemon. */
+#define LINK_PATIENCE (5 * NSEC_PER_SEC)
+
+/* The delays that an RNR NAK can ask for, in units of 10 us. */
+static const uint32_t rnr_delays[SYNDROME_VALUE_MASK + 1] = {
+	65536, 1,    2,	   3,	 4,    6,     8,     12,    16,	   24,	  32,
+	48,    64,   96,   128,	 192,  256,   384,   512,   768,   1024,  1536,
+	2048,  3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768, 49152,
+};
+
+static struct send_wqe *oldest(const struct qp *qp)
+{
+	return qp_send_at(qp, index_get(&qp->header->sq.cidx));
+}
+
+static bool in_flight(const struct qp *qp)
+{
+	return index_get(&qp->header->sq.cidx) != qp->requester.fresh;
+}
+
+static bool is_answered(const struct send_wqe *wqe)
+{
+	return request_table[wqe->opcode].traits & TRAIT_ANSWERED;
+}
+
+void completer_retire(struct qp *qp)
+{
+	struct requester *requester = &qp->requester;
+
+	while (in_flight(qp)) {
+		const struct send_wqe *wqe = oldest(qp);
+
+		if (unlikely(wqe->status != IBV_WC_SUCCESS)) {
+			qp_fail_send(qp, wqe->status);
+			return;
+		}
+		if (requester->unacked_psn - wqe->first_psn < wqe->psn_count)
+			return;
+		/* An acknowledgement of the first sending can overtake the second. */
+		if (requester->next == index_get(&qp->header->sq.cidx))
+			requester->next++;
+		requester->answers_due -= is_answered(wqe);
+		if (unlikely(!qp_complete_send(qp, IBV_WC_SUCCESS))) {
+			qp_fail(qp, IBV_WC_GENERAL_ERR);
+			return;
+		}
+	}
+}
+
+static void advance_to(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+
+	requester->unacked_psn = psn;
+	if ((int32_t)(requester->psn - psn) < 0)
+		requester->psn = psn;
+	requester->retries = 0;
+	requester->rnr_retries = 0;
+	requester->recovering = false;
+	completer_retire(qp);
+}
+
+/*
+ * Takes all before psn as acknowledged. False if that would pass over a response that has not
+ * come, and so was lost; or if the QP failed on the way.
+ */
+static bool acknowledge_before(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+
+	while (requester->unacked_psn != psn && in_flight(qp)) {
+		const struct send_wqe *wqe = oldest(qp);
+
+		if (is_answered(wqe))
+			return false;
+		advance_to(qp, wqe->first_psn + MIN(psn - wqe->first_psn, wqe->psn_count));
+	}
+	return in_flight(qp) || qp->state != IBV_QPS_ERR;
+}
+
+static void go_back(struct qp *qp)
+{
+	struct requester *requester = &qp->requester;
+
+	requester->psn = requester->unacked_psn;
+	requester->next = index_get(&qp->header->sq.cidx);
+	requester->recovering = true;
+	requester->rnr_waiting = false;
+	timer_stop(&qp->engine->timers, &requester->timer);
+}
+
+static void retry(struct qp *qp)
+{
+	if (qp->requester.retries++ >= qp->attr.retry_cnt) {
+		qp_count(qp, COUNTER_RETRY_EXCEEDED_ERR, 1);
+		qp_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+		return;
+	}
+	qp_count(qp, COUNTER_COMPLETER_RETRY_ERR, 1);
+	go_back(qp);
+}
+
+/* Every response after a lost packet shows the same loss. */
+static void retry_once(struct qp *qp)
+{
+	if (in_flight(qp) && !qp->requester.recovering)
+		retry(qp);
+}
+
+static void receive_rnr(struct qp *qp, const struct packet *packet)
+{
+	struct requester *requester = &qp->requester;
+
+	qp_count(qp, COUNTER_RCVD_RNR_ERR, 1);
+	if (requester->rnr_waiting)
+		return;
+	if (qp->attr.rnr_retry != RNR_RETRY_FOR_EVER &&
+	    requester->rnr_retries++ >= qp->attr.rnr_retry) {
+		qp_count(qp, COUNTER_RETRY_RNR_EXCEEDED_ERR, 1);
+		qp_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+		return;
+	}
+	go_back(qp);
+	/* The peer is there, whatever was lost before. */
+	requester->retries = 0;
+	requester->rnr_waiting = true;
+	engine_start_timer(qp->engine, &requester->timer,
+			   rnr_delays[packet->syndrome & SYNDROME_VALUE_MASK] * 10 * NSEC_PER_USEC);
+}
+
+static void receive_nak(struct qp *qp, const struct packet *packet)
+{
+	switch (packet->syndrome) {
+	case SYNDROME_SEQUENCE:
+		if (packet->flags & PACKET_BUSY) {
+			go_back(qp);
+			break;
+		}
+		qp_count(qp, COUNTER_RCVD_SEQ_ERR, 1);
+		retry_once(qp);
+		break;
+	case SYNDROME_INVALID_REQUEST:
+		qp_fail_send(qp, IBV_WC_REM_INV_REQ_ERR);
+		break;
+	case SYNDROME_ACCESS:
+		qp_count(qp, COUNTER_REQ_REMOTE_ACCESS_ERRORS, 1);
+		qp_fail_send(qp, IBV_WC_REM_ACCESS_ERR);
+		break;
+	case SYNDROME_OPERATION:
+		qp_fail_send(qp, IBV_WC_REM_OP_ERR);
+		break;
+	default:
+		qp_fail_send(qp, IBV_WC_BAD_RESP_ERR);
+	}
+}
+
+/* The response is for the oldest PSN of the oldest request. */
+static enum ibv_wc_status place_response(struct qp *qp, const struct packet *packet,
+					 const char *payload)
+{
+	unsigned int traits = operation_table[packet->opcode & OP_MASK].traits;
+	const struct send_wqe *wqe = oldest(qp);
+	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
+	uint32_t offset = (qp->requester.unacked_psn - wqe->first_psn) << qp->mtu_order;
+	uint32_t left = wqe->length - offset;
+
+	if (!is_answered(wqe) || !packet_fits_mtu(packet, traits, qp->mtu_order) ||
+	    (traits & TRAIT_LAST ? packet->length != left : packet->length >= left))
+		return IBV_WC_BAD_RESP_ERR;
+	if (!sge_scatter(qp->engine, &list, offset, payload, packet->length))
+		return IBV_WC_LOC_PROT_ERR;
+	return IBV_WC_SUCCESS;
+}
+
+static void receive_answer(struct qp *qp, const struct packet *packet, const char *payload)
+{
+	enum ibv_wc_status status = place_response(qp, packet, payload);
+
+	if (unlikely(status != IBV_WC_SUCCESS))
+		qp_fail_send(qp, status);
+	else
+		advance_to(qp,
+			   qp->requester.unacked_psn + psn_count(packet->length, qp->mtu_order));
+}
+
+void completer_receive(struct qp *qp, const struct packet *packet, const char *payload)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t distance = psn_distance(requester->unacked_psn, packet->psn);
+	uint32_t psn = requester->unacked_psn + distance;
+	bool bare = (packet->opcode & OP_MASK) == OP_ACKNOWLEDGE;
+	unsigned int class = bare ? packet->syndrome & SYNDROME_CLASS_MASK : 0;
+
+	/* For something acknowledged already, or never sent. */
+	if (distance >= requester->unsent_psn - requester->unacked_psn)
+		return;
+
+	/* An ACK covers its own PSN; any other response, those before its own. */
+	if (!acknowledge_before(qp, bare && !class ? psn + 1 : psn))
+		retry_once(qp);
+	else if (!bare)
+		receive_answer(qp, packet, payload);
+	else if (class == SYNDROME_RNR)
+		receive_rnr(qp, packet);
+	else if (class)
+		receive_nak(qp, packet);
+
+	if (requester->next != index_get(&qp->header->sq.pidx))
+		requester_run(qp);
+}
+
+static void time_acknowledgement(struct qp *qp, uint64_t at_least)
+{
+	struct requester *requester = &qp->requester;
+
+	if (!qp->attr.timeout || !in_flight(qp))
+		return;
+	requester->timed_psn = requester->unacked_psn;
+	engine_start_timer(qp->engine, &requester->timer,
+			   MAX(TIMEOUT_UNIT << qp->attr.timeout, at_least));
+}
+
+/*
+ * The timer is not touched as acknowledgements come, which would cost a reading of the clock for
+ * each message. A loss is therefore noticed after one to two timeouts.
+ */
+void completer_start_timer(struct qp *qp)
+{
+	qp->requester.overdue = false;
+	time_acknowledgement(qp, 0);
+}
+
+/* A real device answers whatever its program does, so a slow or stopped peer is no loss. */
+static bool answer_may_come(struct qp *qp)
+{
+	struct requester *requester = &qp->requester;
+	const struct link *link = qp->link;
+
+	if (!link || link->state == LINK_DOWN)
+		return false;
+	if (link->state == LINK_AWAITED)
+		return qp->engine->hooks->now() - link->created < LINK_PATIENCE;
+	if (requester->unacked_psn == requester->unsent_psn ||
+	    link_peer_is_behind(link, requester->link_written))
+		return true;
+	/* The answer may be waiting for us, but not behind more slots than a link holds. */
+	if (!requester->overdue)
+		requester->overdue_read = link->ring.read;
+	requester->overdue = true;
+	return ring_readable(&link->ring) &&
+	       link->ring.read - requester->overdue_read < 2 * LINK_SLOTS_MAX;
+}
+
+void completer_expire(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, requester.timer);
+	struct requester *requester = &qp->requester;
+
+	if (requester->rnr_waiting) {
+		requester->rnr_waiting = false;
+		completer_start_timer(qp);
+	} else if (!in_flight(qp) || requester->timed_psn != requester->unacked_psn) {
+		completer_start_timer(qp);
+		return;
+	} else if (answer_may_come(qp)) {
+		time_acknowledgement(qp, RECHECK_TIME);
+		return;
+	} else {
+		qp_count(qp, COUNTER_LOCAL_ACK_TIMEOUT_ERR, 1);
+		retry(qp);
+	}
+	requester_run(qp);
+}

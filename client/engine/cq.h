@@ -1,0 +1,46 @@
+/* A completion queue, as the engine fills it and the program empties it. */
+#ifndef CLIENT_ENGINE_CQ_H
+#define CLIENT_ENGINE_CQ_H
+
+#include "client/engine/engine.h"
+
+struct qp;
+
+struct cq {
+	struct ibv_cq verbs;
+	struct engine *engine;
+	/* In queue memory, with the ring behind it. */
+	struct cq_header *header;
+	struct ring_layout ring;
+	/* The header has a copy for the daemon. */
+	enum cq_arm_state armed;
+	/* The queues that complete here. */
+	uint32_t users;
+	/* Where completion events go, or NULL. */
+	struct event_queue *channel;
+	/* Events handed to the program, which it must acknowledge before it destroys the CQ. */
+	uint32_t completion_events;
+	uint32_t async_events;
+};
+
+static inline struct cq_entry *cq_entry_at(const struct cq *cq, uint32_t index)
+{
+	return (struct cq_entry *)((char *)cq->header + ring_entry_offset(&cq->ring, index));
+}
+
+static inline uint32_t cq_pending(const struct cq *cq)
+{
+	return index_get(&cq->header->ring.pidx) - index_get(&cq->header->ring.cidx);
+}
+
+/* The entry to fill in, zeroed; NULL if the CQ has overrun, which it reports. */
+struct cq_entry *cq_begin(struct cq *cq);
+void cq_commit(struct cq *cq, const struct cq_entry *entry, bool solicited);
+
+/* Takes the oldest entry, which is good until the lock is released; NULL if there is none. */
+const struct cq_entry *cq_take(struct cq *cq);
+void cq_set_armed(struct cq *cq, enum cq_arm_state state);
+/* Removes a QP's completions, as it is reset or destroyed. */
+void cq_purge(struct cq *cq, const struct qp *qp);
+
+#endif

@@ -1,0 +1,108 @@
+/* The requester of a UD QP: each request is one packet, and may go over a different link. */
+#include <errno.h>
+
+#include "client/engine/qp.h"
+#include "client/engine/route.h"
+#include "proto/grh.h"
+
+/* A peer that reads nothing for this long loses datagrams, rather than holding up the others. */
+#define STUCK_TIME (50 * NSEC_PER_MSEC)
+
+/* Queues the QP for a full link; false if the link has been full for too long. */
+static bool wait_for_room(struct qp *qp, struct link *link)
+{
+	uint32_t read = ring_peer_read(&link->ring);
+	uint64_t now = qp->engine->hooks->now();
+
+	if (!link->stuck_since || read != link->stuck_read) {
+		link->stuck_read = read;
+		link->stuck_since = now;
+	}
+	if (now - link->stuck_since >= STUCK_TIME)
+		return false;
+	if (!qp->requester.timer.deadline)
+		engine_start_timer(qp->engine, &qp->requester.timer,
+				   link->stuck_since + STUCK_TIME - now);
+	link_wait(link, &link->requesters, &qp->requester.sender);
+	return true;
+}
+
+static enum ibv_wc_status transmit(struct qp *qp, const struct send_wqe *wqe, struct link *link,
+				   const struct ring_space *space)
+{
+	const struct wqe_address *address = &wqe->datagram.address;
+	const struct packet packet = {
+		.opcode = SERVICE_UD | request_table[wqe->opcode].operations[TRAIT_ONLY],
+		.flags = wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0,
+		.mtu_order = qp->mtu_order,
+		.qpn = wqe->datagram.qpn,
+		.psn = qp->header->sq_psn,
+		.length = GRH_SIZE + wqe->length,
+		.datagram = { wqe->datagram.qkey, qp->verbs.qp_num },
+		.immediate = wqe->immediate,
+	};
+	const struct grh_fields grh = {
+		.sgid = qp->engine->gids[address->sgid_index],
+		.dgid = address->dgid,
+		.flow_label = address->flow_label,
+		.hop_limit = address->hop_limit,
+		.traffic_class = address->traffic_class,
+	};
+
+	if (!requester_gather(qp, wqe, 0, space->payload + GRH_SIZE, wqe->length))
+		return IBV_WC_LOC_PROT_ERR;
+	grh_write(space->payload, &grh, wqe->length, wqe->opcode == IBV_WR_SEND_WITH_IMM);
+	qp_transmit(qp, link, space, &packet);
+	return IBV_WC_SUCCESS;
+}
+
+/* False if the request has to wait; the QP is then queued for what it waits for. */
+static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
+{
+	struct ring_space space;
+	struct link *link;
+	int error;
+
+	if (wqe->length > qp->engine->port_mtu)
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	if (wqe->status != IBV_WC_SUCCESS)
+		return true;
+	error = route_find(qp->engine, &wqe->datagram.address.dgid, wqe->datagram.qpn,
+			   &qp->requester.sender, &link);
+	if (error == -EINPROGRESS)
+		return false;
+	if (!error && link_reserve(link, GRH_SIZE + wqe->length, &space))
+		wqe->status = transmit(qp, wqe, link, &space);
+	else if (!error && wait_for_room(qp, link))
+		return false;
+	else
+		qp_count(qp, COUNTER_SEND_ERR, 1);
+	qp->header->sq_psn = (qp->header->sq_psn + 1) & PSN_MASK;
+	return true;
+}
+
+enum turn datagram_take_turn(struct sender *sender)
+{
+	struct qp *qp = container_of(sender, struct qp, requester.sender);
+	struct ring_indices *sq = &qp->header->sq;
+
+	while (qp->state == IBV_QPS_RTS && index_get(&sq->cidx) != index_get(&sq->pidx)) {
+		struct send_wqe *wqe = qp_send_at(qp, index_get(&sq->cidx));
+
+		if (!send_datagram(qp, wqe))
+			break;
+		if (unlikely(wqe->status != IBV_WC_SUCCESS))
+			qp_fail_send(qp, wqe->status);
+		else if (unlikely(!qp_complete_send(qp, IBV_WC_SUCCESS)))
+			qp_fail(qp, IBV_WC_GENERAL_ERR);
+	}
+	return TURN_DONE;
+}
+
+void datagram_expire(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, requester.timer);
+
+	sender_dequeue(&qp->requester.sender);
+	requester_run(qp);
+}

@@ -1,0 +1,79 @@
+/* The checks that a packet passes before any transport sees it. A failure has no reply. */
+#include "client/engine/qp.h"
+#include "client/engine/route.h"
+
+enum {
+	ACCEPTED = COUNTER_COUNT
+};
+
+/* Tells a datagram's sender that its route is stale, in case the number is in use elsewhere. */
+static void report_unknown_qp(struct link *link, uint32_t qpn)
+{
+	const struct packet packet = { .opcode = OPCODE_NO_SUCH_QP, .qpn = qpn };
+	struct ring_space space;
+
+	if (link_reserve(link, 0, &space))
+		link_commit(link, &space, &packet);
+}
+
+static bool is_ready(const struct qp *qp, unsigned int traits)
+{
+	if (qp->state == IBV_QPS_ERR)
+		return false;
+	return qp->state >= (traits & TRAIT_RESPONSE ? IBV_QPS_RTS : IBV_QPS_RTR);
+}
+
+/* The counter of the reason to drop the packet, or ACCEPTED. */
+static unsigned int screen(const struct qp *qp, const struct link *link,
+			   const struct packet *packet)
+{
+	const struct operation_info *info = &operation_table[packet->opcode & OP_MASK];
+	unsigned int service = packet->opcode & SERVICE_MASK;
+
+	if (!(info->services & SERVICE_BIT(service)) || packet->psn > PSN_MASK)
+		return COUNTER_DROP_MALFORMED;
+	if (service != qp->service)
+		return COUNTER_DROP_WRONG_TYPE;
+	if (!is_ready(qp, info->traits))
+		return COUNTER_DROP_WRONG_STATE;
+	if (service != SERVICE_UD)
+		return link == qp->link ? ACCEPTED : COUNTER_DROP_WRONG_PEER;
+	if (packet->length < GRH_SIZE || packet->length - GRH_SIZE > qp->engine->port_mtu)
+		return COUNTER_DROP_MALFORMED;
+	return packet->datagram.qkey == qp->attr.qkey ? ACCEPTED : COUNTER_DROP_WRONG_QKEY;
+}
+
+void packet_deliver(struct link *link, const struct packet *packet, const char *payload)
+{
+	struct engine *engine = link->engine;
+	struct qp *qp = idmap_get(&engine->qps, packet->qpn);
+	unsigned int verdict;
+
+	if (unlikely(packet->opcode == OPCODE_NO_SUCH_QP)) {
+		route_forget(engine, packet->qpn, link->id);
+		return;
+	}
+	if (unlikely(!qp)) {
+		engine->counters[COUNTER_DROP_UNKNOWN_QP]++;
+		if ((packet->opcode & SERVICE_MASK) == SERVICE_UD)
+			report_unknown_qp(link, packet->qpn);
+		return;
+	}
+	verdict = screen(qp, link, packet);
+	if (unlikely(verdict != ACCEPTED)) {
+		qp_count(qp, verdict, 1);
+		return;
+	}
+
+	qp_count_packet(qp, packet, COUNTER_RCVD_PKTS, COUNTER_RCVD_BYTES);
+	if (operation_table[packet->opcode & OP_MASK].traits & TRAIT_RESPONSE) {
+		completer_receive(qp, packet, payload);
+		return;
+	}
+	if (unlikely(qp->state == IBV_QPS_RTR) && qp->service != SERVICE_UD &&
+	    !qp->responder.established) {
+		qp->responder.established = true;
+		qp_raise(qp, IBV_EVENT_COMM_EST);
+	}
+	responder_receive(qp, packet, payload);
+}

@@ -1,0 +1,64 @@
+#include "client/engine/engine.h"
+
+#include "client/engine/link.h"
+#include "client/engine/qp.h"
+#include "client/engine/route.h"
+
+/* How long closing waits for a peer to make room for acknowledgements. */
+#define SETTLE_TIME (100 * NSEC_PER_MSEC)
+
+int engine_init(struct engine *engine, const struct engine_hooks *hooks)
+{
+	*engine = (struct engine){ .hooks = hooks, .alarm = TIMER_NEVER };
+	lock_init(&engine->lock);
+	TAILQ_INIT(&engine->polled);
+	SLIST_INIT(&engine->touched);
+	TAILQ_INIT(&engine->timers);
+	engine_expect_sleep(engine);
+	return event_queue_init(&engine->events);
+}
+
+void engine_done(struct engine *engine)
+{
+	links_done(engine);
+	routes_done(engine);
+	idmap_done(&engine->qps);
+	idmap_done(&engine->regions);
+	event_queue_done(&engine->events);
+}
+
+static bool owes_responses(const struct engine *engine)
+{
+	const struct link *link;
+
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		if (!TAILQ_EMPTY(&link->responders))
+			return true;
+	return false;
+}
+
+void engine_settle(struct engine *engine)
+{
+	uint64_t deadline;
+
+	if (!owes_responses(engine))
+		return;
+	deadline = engine->hooks->now() + SETTLE_TIME;
+	while (owes_responses(engine) && engine->hooks->now() < deadline) {
+		bool moved = engine_pass(engine);
+
+		engine_wake_others(engine);
+		if (!moved)
+			sched_yield();
+	}
+}
+
+void engine_fail(struct engine *engine)
+{
+	struct qp *qp;
+
+	idmap_for_each(qp, &engine->qps)
+		if (qp->state != IBV_QPS_RESET)
+			qp_fail(qp, IBV_WC_FATAL_ERR);
+	(void)event_queue_push(&engine->events, IBV_EVENT_DEVICE_FATAL, NULL, NULL);
+}

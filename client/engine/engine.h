@@ -1,0 +1,146 @@
+/*
+ * The transport engine of one context. It runs inside the program's post and poll calls, and on
+ * the progress thread when the program makes none. One lock covers all of it.
+ */
+#ifndef CLIENT_ENGINE_ENGINE_H
+#define CLIENT_ENGINE_ENGINE_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "client/engine/event_queue.h"
+#include "client/engine/lock.h"
+#include "client/engine/timer.h"
+#include "common/idmap.h"
+#include "proto/device.h"
+#include "proto/queue.h"
+
+/* The indices in queue memory have one writer, who holds the lock; the order is for the daemon. */
+static inline uint32_t index_get(const _Atomic uint32_t *index)
+{
+	return atomic_load_explicit(index, memory_order_relaxed);
+}
+
+static inline void index_set(_Atomic uint32_t *index, uint32_t value)
+{
+	atomic_store_explicit(index, value, memory_order_release);
+}
+
+static inline void index_advance(_Atomic uint32_t *index)
+{
+	index_set(index, index_get(index) + 1);
+}
+
+/* Comes before any other store to an entry that is being used again. */
+static inline void entry_stamp(_Atomic uint32_t *stamp, uint32_t index)
+{
+	atomic_store_explicit(stamp, index, memory_order_relaxed);
+	atomic_thread_fence(memory_order_release);
+}
+
+struct engine;
+struct link;
+
+/* What the engine needs from the world outside. All are called under its lock, and never block. */
+struct engine_hooks {
+	uint64_t (*now)(void);
+	/* Asks for a later call of route_learn(). */
+	int (*ask_route)(struct engine *engine, const union ibv_gid *gid, uint32_t qpn);
+	/* The engine has written the QP's error word. */
+	void (*qp_stopped)(struct engine *engine, uint32_t qpn);
+	/* Starts or stops watching the doorbell of a link. */
+	int (*watch_link)(struct engine *engine, struct link *link, bool watch);
+	/* Has engine_alarm() called at the deadline, and then every period unless that is 0. */
+	void (*set_alarm)(struct engine *engine, uint64_t deadline, uint64_t period);
+};
+
+struct engine {
+	struct lock lock;
+	/* 0, or the errno that posting and polling give from now on. */
+	int broken;
+	/* In queue memory. */
+	uint64_t *counters;
+	const struct engine_hooks *hooks;
+
+	/* By QPN; by the index of a key; by link id; by remote QPN. */
+	struct idmap qps;
+	struct idmap regions;
+	struct idmap links;
+	struct idmap routes;
+
+	/* The links that each pass looks at; the others ring when they have something. */
+	TAILQ_HEAD(, link) polled;
+	uint32_t polled_count;
+	/* The links whose peers may need waking before the lock is released. */
+	SLIST_HEAD(, link) touched;
+	struct timer_list timers;
+
+	/* Whether the program's polls drive the engine; if not, peers ring for the thread. */
+	atomic_bool program_drives;
+	/* Counts the program's polls. Written under the lock; the progress thread reads it without.
+	 */
+	_Atomic uint32_t polls;
+	/* The count at which the program takes over. */
+	uint32_t takeover_polls;
+	uint32_t armed_cqs;
+	/* Whether the program has made a call since the progress thread last rested. */
+	bool called;
+	/* When the alarm goes off, unless the program drives. */
+	uint64_t alarm;
+	uint64_t next_sweep;
+
+	/* The progress thread's own: polls at the last alarm, and how long to stay after work. */
+	uint32_t polls_at_alarm;
+	uint64_t linger_until;
+
+	struct event_queue events;
+	union ibv_gid gids[DEVICE_GIDS_MAX];
+	uint32_t port_mtu;
+};
+
+/* engine_done() may follow even if this fails. */
+int engine_init(struct engine *engine, const struct engine_hooks *hooks);
+/* Closes the links. The QPs, CQs and regions are their creators' to free. */
+void engine_done(struct engine *engine);
+
+static inline void engine_enter(struct engine *engine)
+{
+	lock_acquire(&engine->lock);
+	engine->called = true;
+}
+
+/* Wakes whoever has to act on what was done under the lock. */
+void engine_wake_others(struct engine *engine);
+
+static inline void engine_leave(struct engine *engine)
+{
+	if (!SLIST_EMPTY(&engine->touched))
+		engine_wake_others(engine);
+	lock_release(&engine->lock);
+}
+
+/* Under the lock. */
+void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t delay);
+/* One pass over the links; true if anything moved. */
+bool engine_pass(struct engine *engine);
+/*
+ * The engine's share of a poll by the program, which is hungry unless its CQ holds all that it
+ * asks for. True if it had better give up its CPU after unlocking.
+ */
+bool engine_poll(struct engine *engine, bool hungry);
+/* The program is about to wait for an event, so the progress thread takes over. */
+void engine_expect_sleep(struct engine *engine);
+/* Sends the acknowledgements that are waiting for room, if that comes soon. */
+void engine_settle(struct engine *engine);
+/* The device is gone: every QP fails. */
+void engine_fail(struct engine *engine);
+
+/* For the child of a fork. */
+void engine_forget_thread_id(void);
+
+/* For the progress thread, without the lock. Both return whether to call engine_serve() next. */
+bool engine_alarm(struct engine *engine);
+bool engine_serve(struct engine *engine);
+
+#endif

@@ -1,0 +1,296 @@
+/* The life of a link, and the traffic over it. */
+#include "client/engine/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <usnic/netlink.h>
+
+#include "client/engine/qp.h"
+#include "client/engine/route.h"
+
+/* What one pass takes from a link before it acknowledges, and lets other links have a turn. */
+enum {
+	BATCH_PACKETS = 64,
+	BATCH_BYTES = 128 << 10
+};
+
+static void release_resources(struct link *link)
+{
+	if (link->memory)
+		munmap(link->memory, LINK_MEMORY_SIZE);
+	link->memory = NULL;
+	if (link->ring_fd != link->listen_fd)
+		close_fd(&link->ring_fd);
+	close_fd(&link->listen_fd);
+	link->ring_fd = -1;
+}
+
+static int bring_up(struct link *link, int memory_fd, unsigned int ours, unsigned int theirs)
+{
+	int flags = memory_fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+	struct link_half *halves =
+		mmap(NULL, LINK_MEMORY_SIZE, PROT_READ | PROT_WRITE, flags, memory_fd, 0);
+	int error;
+
+	if (halves == MAP_FAILED) {
+		error = -errno;
+	} else {
+		link->memory = halves;
+		error = link->engine->hooks->watch_link(link->engine, link, true);
+	}
+	if (error) {
+		release_resources(link);
+		return error;
+	}
+	ring_init(&link->ring, &halves[ours], &halves[theirs]);
+	link->state = LINK_UP;
+	link_start_polling(link);
+	return 0;
+}
+
+int link_attach(struct link *link, int memory_fd, int doorbell_fd, unsigned int side)
+{
+	link->ring_fd = doorbell_fd;
+	link->listen_fd = doorbell_fd;
+	return bring_up(link, memory_fd, side, !side);
+}
+
+/* A context reads the half that it writes, and rings its own doorbell. */
+static int attach_to_self(struct link *link)
+{
+	int fds[2];
+	int error;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) < 0)
+		return -errno;
+	link->ring_fd = fds[0];
+	link->listen_fd = fds[1];
+	error = bring_up(link, -1, 0, 0);
+	if (!error)
+		link_set_asleep(link, !atomic_load(&link->engine->program_drives));
+	return error;
+}
+
+int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
+{
+	struct link *link = idmap_get(&engine->links, id);
+	int error;
+
+	if (link) {
+		*ret_link = link;
+		return 0;
+	}
+	link = calloc(1, sizeof(*link));
+	if (!link)
+		return -ENOMEM;
+	link->engine = engine;
+	link->id = id;
+	link->segment_max = LINK_SEGMENT_MAX;
+	link->created = engine->hooks->now();
+	link->ring_fd = -1;
+	link->listen_fd = -1;
+	TAILQ_INIT(&link->responders);
+	TAILQ_INIT(&link->requesters);
+	error = idmap_add(&engine->links, id, link);
+	if (!error && id == USNIC_LINK_SELF)
+		error = attach_to_self(link);
+	if (error) {
+		idmap_remove(&engine->links, id);
+		free(link);
+		return error;
+	}
+	*ret_link = link;
+	return 0;
+}
+
+void link_put(struct link *link)
+{
+	if (link->state != LINK_DOWN || !LIST_EMPTY(&link->qps))
+		return;
+	idmap_remove(&link->engine->links, link->id);
+	free(link);
+}
+
+static void dismiss_senders(struct sender_queue *queue)
+{
+	struct sender *sender;
+
+	while ((sender = TAILQ_FIRST(queue))) {
+		sender_dequeue(sender);
+		sender->take_turn(sender);
+	}
+}
+
+void link_take_down(struct link *link)
+{
+	struct engine *engine = link->engine;
+	struct qp *qp;
+
+	if (link->state == LINK_UP) {
+		/* Bounded, since a peer can close its doorbell and go on writing. */
+		for (int i = 0; i < 2 * LINK_SLOTS_MAX && ring_readable(&link->ring); i++)
+			link_run(link);
+		engine_wake_others(engine);
+		link_stop_polling(link);
+		engine->hooks->watch_link(engine, link, false);
+	}
+	link->state = LINK_DOWN;
+	release_resources(link);
+	routes_forget_link(engine, link->id);
+	dismiss_senders(&link->responders);
+	dismiss_senders(&link->requesters);
+	LIST_FOREACH(qp, &link->qps, link_entry)
+		requester_run(qp);
+	link_put(link);
+}
+
+void links_done(struct engine *engine)
+{
+	struct link *link;
+
+	idmap_for_each(link, &engine->links) {
+		struct qp *qp;
+
+		while ((qp = LIST_FIRST(&link->qps))) {
+			LIST_REMOVE(qp, link_entry);
+			qp->link = NULL;
+		}
+		while (!TAILQ_EMPTY(&link->responders))
+			sender_dequeue(TAILQ_FIRST(&link->responders));
+		while (!TAILQ_EMPTY(&link->requesters))
+			sender_dequeue(TAILQ_FIRST(&link->requesters));
+		release_resources(link);
+		free(link);
+	}
+	idmap_done(&engine->links);
+	TAILQ_INIT(&engine->polled);
+	SLIST_INIT(&engine->touched);
+}
+
+static void publish_blocked(struct link *link, bool blocked)
+{
+	if (link->blocked == blocked || link->state != LINK_UP)
+		return;
+	link->blocked = blocked;
+	atomic_store_explicit(&link->ring.ours->control.blocked, blocked, memory_order_release);
+	link_touch(link);
+}
+
+void sender_dequeue(struct sender *sender)
+{
+	if (sender->queue)
+		TAILQ_REMOVE(sender->queue, sender, entry);
+	sender->queue = NULL;
+}
+
+void link_enqueue(struct link *link, struct sender_queue *queue, struct sender *sender)
+{
+	if (sender->queue || link->state == LINK_DOWN)
+		return;
+	sender->queue = queue;
+	TAILQ_INSERT_TAIL(queue, sender, entry);
+}
+
+void link_wait(struct link *link, struct sender_queue *queue, struct sender *sender)
+{
+	link_enqueue(link, queue, sender);
+	if (link->state == LINK_UP) {
+		link_start_polling(link);
+		publish_blocked(link, true);
+		link_touch(link);
+	}
+}
+
+void link_send(struct link *link, struct sender_queue *queue, struct sender *sender)
+{
+	if (!sender->queue && (!TAILQ_EMPTY(queue) || sender->take_turn(sender) != TURN_DONE))
+		link_wait(link, queue, sender);
+}
+
+/* Each sender that was waiting gets at most one turn; one that finds no room stays first. */
+static void serve_queue(struct link *link, struct sender_queue *queue)
+{
+	const struct sender *last = TAILQ_LAST(queue, sender_queue);
+	struct sender *sender = NULL;
+
+	while (sender != last && (sender = TAILQ_FIRST(queue))) {
+		uint32_t written = link->ring.written;
+		enum turn turn;
+
+		sender_dequeue(sender);
+		turn = sender->take_turn(sender);
+		if (turn == TURN_NO_ROOM && written == link->ring.written && !sender->queue) {
+			sender->queue = queue;
+			TAILQ_INSERT_HEAD(queue, sender, entry);
+		} else if (turn != TURN_DONE) {
+			link_enqueue(link, queue, sender);
+		}
+		if (turn == TURN_NO_ROOM)
+			return;
+	}
+}
+
+static void serve_senders(struct link *link)
+{
+	uint32_t written = link->ring.written;
+
+	if (link->requesters_first)
+		serve_queue(link, &link->requesters);
+	serve_queue(link, &link->responders);
+	if (!link->requesters_first)
+		serve_queue(link, &link->requesters);
+	if (link->ring.written != written)
+		link->requesters_first = !link->requesters_first;
+}
+
+static void receive_batch(struct link *link)
+{
+	uint32_t bytes = 0;
+
+	for (int count = 0; count < BATCH_PACKETS && bytes < BATCH_BYTES; count++) {
+		struct packet packet;
+		const char *payload;
+		enum ring_read result = ring_take(&link->ring, &packet, &payload);
+
+		if (result == RING_EMPTY)
+			return;
+		if (unlikely(result == RING_MALFORMED)) {
+			link->engine->counters[COUNTER_DROP_MALFORMED]++;
+			continue;
+		}
+		packet_deliver(link, &packet, payload);
+		if (packet.length > LINK_SLOT_PAYLOAD)
+			ring_release_data(&link->ring, payload, packet.length);
+		bytes += packet.length;
+	}
+}
+
+bool link_run(struct link *link)
+{
+	uint32_t read = link->ring.read;
+	uint32_t written = link->ring.written;
+
+	receive_batch(link);
+	if (link_has_senders(link))
+		serve_senders(link);
+	publish_blocked(link, link_has_senders(link));
+	if (link->ring.read == read)
+		return link->ring.written != written;
+	/* Only now, so that the peer never finds its request read and yet neither answered nor
+	 * owed. */
+	ring_release_slots(&link->ring);
+	link_touch(link);
+	return true;
+}
+
+bool link_peer_is_behind(const struct link *link, uint32_t count)
+{
+	const struct ring *ring = &link->ring;
+
+	if (ring->written - ring_peer_read(ring) > ring->written - count)
+		return true;
+	return atomic_load_explicit(&ring->theirs->control.blocked, memory_order_acquire) &&
+	       !ring_readable(ring);
+}

@@ -1,0 +1,167 @@
+/* A local link: the rings to one other context, its doorbell, and the QPs that wait to use it. */
+#ifndef CLIENT_ENGINE_LINK_H
+#define CLIENT_ENGINE_LINK_H
+
+#include "client/engine/engine.h"
+#include "client/engine/ring.h"
+
+enum link_state {
+	/* Known by number; its memory is on the way. */
+	LINK_AWAITED,
+	LINK_UP,
+	/* The peer has gone. Kept only while QPs name it. */
+	LINK_DOWN,
+};
+
+/* How a turn at sending ended. */
+enum turn {
+	/* Nothing more to send, until something else happens. */
+	TURN_DONE,
+	/* There is more, but others go first. */
+	TURN_OVER,
+	TURN_NO_ROOM,
+};
+
+/* One QP may send this much before the next has its turn. */
+enum {
+	TURN_PACKETS = 64,
+	TURN_BYTES = 128 << 10
+};
+
+/* A requester or a responder, as it queues for a link. */
+struct sender {
+	TAILQ_ENTRY(sender) entry;
+	/* The queue that it is in, or NULL. */
+	struct sender_queue *queue;
+	enum turn (*take_turn)(struct sender *sender);
+};
+
+TAILQ_HEAD(sender_queue, sender);
+
+struct link {
+	struct ring ring;
+	struct engine *engine;
+	enum link_state state;
+	uint32_t id;
+	/* The largest payload, if that is more than an MTU. */
+	uint32_t segment_max;
+
+	struct sender_queue responders;
+	struct sender_queue requesters;
+	/* The two queues take turns at being first, so that neither starves. */
+	bool requesters_first;
+
+	bool polled;
+	bool touched;
+	/* Whether slots were written, rather than only read, since the peer was last woken. */
+	bool wrote;
+	TAILQ_ENTRY(link) polled_entry;
+	SLIST_ENTRY(link) touched_entry;
+
+	/* Our copies of the control words that we write. */
+	uint32_t sleep;
+	bool blocked;
+	uint64_t poller;
+	/* The peer's sleep word when we last rang for it. */
+	uint32_t rung_sleep;
+
+	/* What the peer had read when we last looked, since when, and whether we rang for that. */
+	uint32_t seen_read;
+	uint64_t seen_since;
+	bool nudged;
+	/* Whether a large payload, which takes the peer a while, is among the unread. */
+	bool bulky;
+	/* The slots written and read at the last sweep. */
+	uint32_t swept_traffic;
+	/* The peer's position when datagrams last found it stuck, and since when. */
+	uint32_t stuck_read;
+	uint64_t stuck_since;
+
+	/* The connected QPs that use it. */
+	LIST_HEAD(, qp) qps;
+	uint64_t created;
+	void *memory;
+	/* We ring on the first and listen on the second. They differ only on a link to ourselves.
+	 */
+	int ring_fd;
+	int listen_fd;
+};
+
+/* The link with that id, made if it is new. */
+int link_get(struct engine *engine, uint32_t id, struct link **ret_link);
+/* Brings a link up on LINK_MEMORY_SIZE bytes of memory_fd. Takes the doorbell, even on failure. */
+int link_attach(struct link *link, int memory_fd, int doorbell_fd, unsigned int side);
+/* Reads what the peer left, fails what is waiting for it, and frees the link unless QPs use it. */
+void link_take_down(struct link *link);
+/* Call after removing a QP from link->qps. */
+void link_put(struct link *link);
+void links_done(struct engine *engine);
+
+/* The progress thread heard the doorbell. */
+void link_answer_doorbell(struct link *link);
+void link_start_polling(struct link *link);
+void link_stop_polling(struct link *link);
+void link_retire_if_idle(struct link *link);
+
+/* Receives a batch of packets and gives waiting senders their turns; true if anything moved. */
+bool link_run(struct link *link);
+/* Gives a sender its turn now, if nobody is ahead of it, and queues it if it has more. */
+void link_send(struct link *link, struct sender_queue *queue, struct sender *sender);
+/* Queues a sender, and has the peer wake us when it makes room. */
+void link_wait(struct link *link, struct sender_queue *queue, struct sender *sender);
+/* Only queues it: for use while link_run() is receiving. */
+void link_enqueue(struct link *link, struct sender_queue *queue, struct sender *sender);
+void sender_dequeue(struct sender *sender);
+
+void link_set_asleep(struct link *link, bool asleep);
+/* After a full fence: rings if the peer sleeps and has something to do. */
+void link_wake_peer(struct link *link);
+/* Rings if a slot has stayed unread; true if it is too early to tell. */
+bool link_nudge(struct link *link, uint64_t now);
+/* Publishes who polls here; true if the peer is polled by another thread on the same CPU. */
+bool link_compare_poller(struct link *link, uint64_t poller);
+/* Whether the peer has yet to read the first `count` slots, or to send something that it owes. */
+bool link_peer_is_behind(const struct link *link, uint32_t count);
+
+static inline bool link_asleep(const struct link *link)
+{
+	return link->sleep & 1;
+}
+
+static inline bool link_has_senders(const struct link *link)
+{
+	return !TAILQ_EMPTY(&link->responders) || !TAILQ_EMPTY(&link->requesters);
+}
+
+/* Whether senders wait although the peer has read everything. */
+static inline bool link_could_send(const struct link *link)
+{
+	return link_has_senders(link) && ring_peer_read(&link->ring) == link->ring.written;
+}
+
+static inline void link_touch(struct link *link)
+{
+	if (link->touched)
+		return;
+	link->touched = true;
+	SLIST_INSERT_HEAD(&link->engine->touched, link, touched_entry);
+}
+
+static inline bool link_reserve(struct link *link, uint32_t length, struct ring_space *space)
+{
+	return likely(link->state == LINK_UP) && ring_reserve(&link->ring, length, space);
+}
+
+static inline void link_commit(struct link *link, const struct ring_space *space,
+			       const struct packet *packet)
+{
+	ring_commit(&link->ring, space, packet);
+	link->wrote = true;
+	link->bulky |= packet->length > LINK_DATA_MIN;
+	link_touch(link);
+	/* An answer is likely. */
+	if (unlikely(!link->polled))
+		link_start_polling(link);
+}
+
+#endif

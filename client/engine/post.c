@@ -1,0 +1,220 @@
+/* Work requests become queue entries. */
+#include <errno.h>
+
+#include "client/engine/qp.h"
+
+#define SENDS(last, only)                                                                          \
+	{                                                                                          \
+		OP_SEND_MIDDLE, OP_SEND_FIRST, (last), (only)                                      \
+	}
+#define WRITES(last, only)                                                                         \
+	{                                                                                          \
+		OP_WRITE_MIDDLE, OP_WRITE_FIRST, (last), (only)                                    \
+	}
+#define SINGLE(operation)                                                                          \
+	{                                                                                          \
+		(operation), (operation), (operation), (operation)                                 \
+	}
+
+const struct request_info request_table[REQUEST_OPCODES] = {
+	[IBV_WR_SEND] = { SENDS(OP_SEND_LAST, OP_SEND_ONLY), TRAIT_SEND, SERVICES_ALL,
+			  IBV_WC_SEND },
+	[IBV_WR_SEND_WITH_IMM] = { SENDS(OP_SEND_LAST_IMMEDIATE, OP_SEND_ONLY_IMMEDIATE),
+				   TRAIT_SEND, SERVICES_ALL, IBV_WC_SEND },
+	[IBV_WR_RDMA_WRITE] = { WRITES(OP_WRITE_LAST, OP_WRITE_ONLY), TRAIT_WRITE,
+				SERVICES_CONNECTED, IBV_WC_RDMA_WRITE },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { WRITES(OP_WRITE_LAST_IMMEDIATE, OP_WRITE_ONLY_IMMEDIATE),
+					 TRAIT_WRITE, SERVICES_CONNECTED, IBV_WC_RDMA_WRITE },
+	[IBV_WR_RDMA_READ] = { SINGLE(OP_READ_REQUEST), TRAIT_READ, SERVICES_RELIABLE,
+			       IBV_WC_RDMA_READ },
+};
+
+/* With its top bit set, a request's Q_Key stands for the QP's own. */
+#define QKEY_USE_OWN UINT32_C(0x80000000)
+
+static uint64_t total_length(const struct ibv_sge *sges, int count)
+{
+	uint64_t length = 0;
+
+	for (int i = 0; i < count; i++)
+		length += sges[i].length;
+	return length;
+}
+
+int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
+	      struct send_wqe **ret_wqe, struct refusal *refusal)
+{
+	uint32_t index = index_get(&qp->header->sq.pidx) + staged;
+	uint32_t released = atomic_load_explicit(&qp->header->sq_released, memory_order_acquire);
+	struct send_wqe *wqe;
+
+	if (unlikely(head->opcode >= REQUEST_OPCODES ||
+		     !(request_table[head->opcode].services & SERVICE_BIT(qp->service))))
+		return refuse(refusal, -EINVAL, "this type of QP has no opcode %u", head->opcode);
+	if (unlikely(index - released >= qp->layout.sq.size))
+		return -ENOMEM;
+	wqe = qp_send_at(qp, index);
+	entry_stamp(&wqe->stamp, index);
+	wqe->opcode = head->opcode;
+	wqe->flags = (head->flags & ~IBV_SEND_INLINE) | (qp->signal_all ? IBV_SEND_SIGNALED : 0);
+	wqe->sge_count = 0;
+	wqe->status = IBV_WC_SUCCESS;
+	wqe->wr_id = head->wr_id;
+	wqe->length = 0;
+	wqe->immediate = head->immediate;
+	/* Until it has an address. */
+	if (qp->service == SERVICE_UD)
+		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	*ret_wqe = wqe;
+	return 0;
+}
+
+int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sges,
+		 size_t count, struct refusal *refusal)
+{
+	uint64_t length = 0;
+
+	if (unlikely(count > qp->attr.cap.max_send_sge))
+		return refuse(refusal, -EINVAL,
+			      "the request has %zd pieces, but max_send_sge is %u", (ssize_t)count,
+			      qp->attr.cap.max_send_sge);
+	for (size_t i = 0; i < count; i++) {
+		wqe->sges[i] = sges[i];
+		length += sges[i].length;
+	}
+	wqe->sge_count = count;
+	/* Just too long, which the requester reports. */
+	wqe->length = MIN(length, (uint64_t)DEVICE_MESSAGE_MAX + 1);
+	return 0;
+}
+
+int wqe_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length,
+		   struct refusal *refusal)
+{
+	uint32_t room = qp->attr.cap.max_inline_data;
+
+	if (unlikely(!(request_table[wqe->opcode].traits & (TRAIT_SEND | TRAIT_WRITE))))
+		return refuse(refusal, -EINVAL, "only sends and writes can be inline");
+	if (unlikely(length > room || wqe->length > room - length))
+		return refuse(refusal, -EINVAL,
+			      "the inline data exceeds max_inline_data, which is %u", room);
+	if (length)
+		memcpy((char *)wqe->sges + wqe->length, data, length);
+	wqe->length += length;
+	wqe->flags |= IBV_SEND_INLINE;
+	return 0;
+}
+
+int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+			uint32_t qkey, struct refusal *refusal)
+{
+	if (unlikely(!ah))
+		return refuse(refusal, -EINVAL, "a datagram needs an address handle");
+	wqe->datagram.address = container_of(ah, struct ah, verbs)->address;
+	wqe->datagram.qpn = qpn & QPN_MASK;
+	wqe->datagram.qkey = qkey & QKEY_USE_OWN ? qp->attr.qkey : qkey;
+	wqe->status = IBV_WC_SUCCESS;
+	return 0;
+}
+
+int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
+{
+	if (unlikely(qp->state < IBV_QPS_RTS))
+		return refuse(refusal, -EINVAL, "QP %u has not reached RTS", qp->verbs.qp_num);
+	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
+	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
+		qp_flush(qp);
+	else
+		requester_run(qp);
+	return 0;
+}
+
+static int set_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
+		    struct refusal *refusal)
+{
+	int error = 0;
+
+	if (!(wr->send_flags & IBV_SEND_INLINE) || wr->num_sge < 0)
+		return wqe_set_sges(qp, wqe, wr->sg_list, wr->num_sge, refusal);
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = wqe_add_inline(qp, wqe, (const void *)(uintptr_t)wr->sg_list[i].addr,
+				       wr->sg_list[i].length, refusal);
+	return error;
+}
+
+static int stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+		      struct refusal *refusal)
+{
+	const struct wqe_head head = { wr->wr_id, wr->opcode, wr->send_flags, wr->imm_data };
+	struct send_wqe *wqe;
+	int error = wqe_begin(qp, staged, &head, &wqe, refusal);
+
+	if (likely(!error))
+		error = set_data(qp, wqe, wr, refusal);
+	if (unlikely(error))
+		return error;
+	if (qp->service == SERVICE_UD)
+		return wqe_set_destination(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					   wr->wr.ud.remote_qkey, refusal);
+	wqe->remote.address = wr->wr.rdma.remote_addr;
+	wqe->remote.key = wr->wr.rdma.rkey;
+	return 0;
+}
+
+int qp_post_send(struct qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad,
+		 struct refusal *refusal)
+{
+	struct ibv_send_wr *wr = first;
+	uint32_t staged = 0;
+	int error = 0;
+	int refused;
+
+	while (wr && likely((error = stage_send(qp, staged, wr, refusal)) == 0)) {
+		staged++;
+		wr = wr->next;
+	}
+	refused = qp_publish_sends(qp, staged, refusal);
+	if (unlikely(error || refused))
+		*bad = refused ? first : wr;
+	return refused ? refused : error;
+}
+
+static int post_one_recv(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal *refusal)
+{
+	uint32_t index = index_get(&qp->header->rq.pidx);
+	struct recv_wqe *wqe;
+
+	if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_recv_sge))
+		return refuse(refusal, -EINVAL, "num_sge is %d, but max_recv_sge is %u",
+			      wr->num_sge, qp->attr.cap.max_recv_sge);
+	if (unlikely(index - index_get(&qp->header->rq.cidx) >= qp->layout.rq.size))
+		return -ENOMEM;
+	wqe = qp_recv_at(qp, index);
+	entry_stamp(&wqe->stamp, index);
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = wr->num_sge;
+	wqe->length = total_length(wr->sg_list, wr->num_sge);
+	for (int i = 0; i < wr->num_sge; i++)
+		wqe->sges[i] = wr->sg_list[i];
+	index_advance(&qp->header->rq.pidx);
+	return 0;
+}
+
+int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+		 struct refusal *refusal)
+{
+	int error = 0;
+
+	if (unlikely(qp->state == IBV_QPS_RESET))
+		error = refuse(refusal, -EINVAL, "QP %u is in RESET", qp->verbs.qp_num);
+	while (wr && !error) {
+		error = post_one_recv(qp, wr, refusal);
+		if (likely(!error))
+			wr = wr->next;
+	}
+	if (unlikely(error))
+		*bad = wr;
+	if (unlikely(qp->state == IBV_QPS_ERR))
+		qp_flush(qp);
+	return error;
+}

@@ -1,0 +1,247 @@
+/*
+ * Who runs the engine, and when.
+ *
+ * While the program polls, it drives: peers just write their slots, and the progress thread only
+ * checks now and then that the polling goes on. Otherwise the links say that we sleep, and peers
+ * ring for the thread. A program can stop polling at any moment, so a sender also rings when a
+ * slot stays unread.
+ */
+#include "client/engine/engine.h"
+#include "client/engine/link.h"
+
+enum {
+	/* Reading the clock costs as much as a poll, so chores are done once in so many. */
+	POLLS_PER_CHORE = 16,
+	/* Polls that show a program to be spinning. One with an armed CQ is probably draining. */
+	POLLS_TO_DRIVE = 32,
+	POLLS_TO_DRIVE_ARMED = 1024,
+	/* This many links are polled even when they are idle. */
+	IDLE_LINKS_POLLED = 8,
+};
+
+#define BACKSTOP_PERIOD (2 * NSEC_PER_MSEC)
+#define SWEEP_PERIOD (10 * NSEC_PER_MSEC)
+/* A few times the cost of waking the thread again. */
+#define LINGER_TIME (40 * NSEC_PER_USEC)
+
+static bool program_drives(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->program_drives, memory_order_relaxed);
+}
+
+static uint32_t polls(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->polls, memory_order_relaxed);
+}
+
+static void wake_thread_by(struct engine *engine, uint64_t deadline)
+{
+	if (program_drives(engine) || deadline >= engine->alarm)
+		return;
+	engine->alarm = deadline;
+	engine->hooks->set_alarm(engine, deadline, 0);
+}
+
+static void wake_thread(struct engine *engine)
+{
+	wake_thread_by(engine, 1);
+}
+
+void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t delay)
+{
+	uint64_t deadline = engine->hooks->now() + delay;
+
+	timer_start(&engine->timers, timer, deadline);
+	wake_thread_by(engine, deadline);
+}
+
+void engine_wake_others(struct engine *engine)
+{
+	struct link *link;
+
+	atomic_thread_fence(memory_order_seq_cst);
+	while ((link = SLIST_FIRST(&engine->touched))) {
+		SLIST_REMOVE_HEAD(&engine->touched, touched_entry);
+		link_wake_peer(link);
+		/* The peer read everything before it could see that we wait: it will not ring. */
+		if (link_asleep(link) && link_could_send(link))
+			wake_thread(engine);
+	}
+}
+
+bool engine_pass(struct engine *engine)
+{
+	struct link *link;
+	bool moved = false;
+
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		if (ring_readable(&link->ring) || link_has_senders(link))
+			moved |= link_run(link);
+	return moved;
+}
+
+static void set_links_asleep(struct engine *engine, bool asleep)
+{
+	struct link *link;
+
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		link_set_asleep(link, asleep);
+}
+
+/* Says that we sleep; false if work came before the peers could see that. */
+static bool fall_asleep(struct engine *engine)
+{
+	struct link *link;
+
+	set_links_asleep(engine, true);
+	atomic_thread_fence(memory_order_seq_cst);
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		if (ring_readable(&link->ring) || link_could_send(link))
+			return false;
+	return true;
+}
+
+static void sweep_idle_links(struct engine *engine)
+{
+	struct link *next;
+
+	for (struct link *link = TAILQ_FIRST(&engine->polled);
+	     link && engine->polled_count > IDLE_LINKS_POLLED; link = next) {
+		next = TAILQ_NEXT(link, polled_entry);
+		link_retire_if_idle(link);
+	}
+}
+
+/* Returns whether some peer has yet to read a slot, and may have to be rung for it. */
+static bool do_chores(struct engine *engine, uint64_t now)
+{
+	struct link *link;
+	bool watching = false;
+
+	timers_run(&engine->timers, now);
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		watching |= link_nudge(link, now);
+	if (now >= engine->next_sweep) {
+		engine->next_sweep = now + SWEEP_PERIOD;
+		sweep_idle_links(engine);
+	}
+	return watching;
+}
+
+static _Thread_local pid_t cached_thread_id;
+
+void engine_forget_thread_id(void)
+{
+	cached_thread_id = 0;
+}
+
+static pid_t thread_id(void)
+{
+	if (!cached_thread_id)
+		cached_thread_id = gettid();
+	return cached_thread_id;
+}
+
+static bool shares_cpu_with_peer(struct engine *engine)
+{
+	uint64_t poller = (uint64_t)thread_id() << 32 | (uint32_t)(sched_getcpu() + 1);
+	struct link *link;
+	bool shared = false;
+
+	TAILQ_FOREACH(link, &engine->polled, polled_entry)
+		shared |= link_compare_poller(link, poller);
+	return shared;
+}
+
+static void let_program_drive(struct engine *engine)
+{
+	atomic_store_explicit(&engine->program_drives, true, memory_order_relaxed);
+	set_links_asleep(engine, false);
+	engine->hooks->set_alarm(engine, engine->hooks->now() + BACKSTOP_PERIOD, BACKSTOP_PERIOD);
+}
+
+bool engine_poll(struct engine *engine, bool hungry)
+{
+	uint32_t count = polls(engine) + 1;
+	bool moved;
+
+	atomic_store_explicit(&engine->polls, count, memory_order_relaxed);
+	if (unlikely(!program_drives(engine)) && count == engine->takeover_polls)
+		let_program_drive(engine);
+	if (likely(count % POLLS_PER_CHORE)) {
+		if (hungry)
+			engine_pass(engine);
+		return false;
+	}
+	moved = engine_pass(engine);
+	do_chores(engine, engine->hooks->now());
+	return !moved && shares_cpu_with_peer(engine);
+}
+
+static void let_thread_drive(struct engine *engine)
+{
+	engine->takeover_polls =
+		polls(engine) + (engine->armed_cqs ? POLLS_TO_DRIVE_ARMED : POLLS_TO_DRIVE);
+	if (!program_drives(engine))
+		return;
+	atomic_store_explicit(&engine->program_drives, false, memory_order_relaxed);
+	engine->alarm = timers_next(&engine->timers);
+	engine->hooks->set_alarm(engine, engine->alarm, 0);
+}
+
+void engine_expect_sleep(struct engine *engine)
+{
+	bool was_driving = program_drives(engine);
+
+	let_thread_drive(engine);
+	if (was_driving && !fall_asleep(engine))
+		wake_thread(engine);
+}
+
+bool engine_alarm(struct engine *engine)
+{
+	uint32_t since_last = polls(engine) - engine->polls_at_alarm;
+
+	engine->polls_at_alarm += since_last;
+	/* Taking the lock from a spinning program would cost it a system call. */
+	if (program_drives(engine) && since_last >= POLLS_TO_DRIVE)
+		return false;
+	lock_acquire_last(&engine->lock);
+	let_thread_drive(engine);
+	engine->alarm = TIMER_NEVER;
+	lock_release(&engine->lock);
+	return true;
+}
+
+static bool serve_locked(struct engine *engine)
+{
+	bool moved = engine_pass(engine);
+	uint64_t now = engine->hooks->now();
+	bool watching = do_chores(engine, now);
+
+	/* A nudge. The program may be about to poll again, perhaps on this CPU: stay no longer. */
+	if (program_drives(engine))
+		return false;
+	if (moved) {
+		/* Likewise a program that makes calls needs its CPU more than we do. */
+		engine->linger_until = engine->called ? 0 : now + LINGER_TIME;
+		set_links_asleep(engine, false);
+		return true;
+	}
+	if (watching || now < engine->linger_until || !fall_asleep(engine))
+		return true;
+	engine->called = false;
+	let_thread_drive(engine);
+	wake_thread_by(engine, timers_next(&engine->timers));
+	return false;
+}
+
+bool engine_serve(struct engine *engine)
+{
+	bool again;
+
+	lock_acquire_last(&engine->lock);
+	again = serve_locked(engine);
+	engine_leave(engine);
+	return again;
+}

@@ -1,0 +1,305 @@
+/* A QP's states, and the completions that finish its work. */
+#include "client/engine/qp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define MEMBER(bit, member)                                                                        \
+	{                                                                                          \
+		(bit), offsetof(struct ibv_qp_attr, member),                                       \
+			sizeof(((struct ibv_qp_attr *)NULL)->member)                               \
+	}
+
+static const struct {
+	int bit;
+	size_t offset;
+	size_t size;
+} attr_members[] = {
+	MEMBER(IBV_QP_ACCESS_FLAGS, qp_access_flags),
+	MEMBER(IBV_QP_PKEY_INDEX, pkey_index),
+	MEMBER(IBV_QP_PORT, port_num),
+	MEMBER(IBV_QP_QKEY, qkey),
+	MEMBER(IBV_QP_AV, ah_attr),
+	MEMBER(IBV_QP_PATH_MTU, path_mtu),
+	MEMBER(IBV_QP_TIMEOUT, timeout),
+	MEMBER(IBV_QP_RETRY_CNT, retry_cnt),
+	MEMBER(IBV_QP_RNR_RETRY, rnr_retry),
+	MEMBER(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
+	MEMBER(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
+	MEMBER(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+	MEMBER(IBV_QP_PATH_MIG_STATE, path_mig_state),
+	MEMBER(IBV_QP_DEST_QPN, dest_qp_num),
+};
+
+enum packet_service service_of_qp_type(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_UD ? SERVICE_UD : SERVICE_RC;
+}
+
+void qp_raise(struct qp *qp, enum ibv_event_type type)
+{
+	(void)event_queue_push(&qp->engine->events, type, qp, &qp->async_events);
+}
+
+static struct cq_entry *begin_completion(struct qp *qp, struct cq *cq, uint64_t wr_id,
+					 enum ibv_wc_status status)
+{
+	struct cq_entry *entry = cq_begin(cq);
+
+	if (unlikely(!entry))
+		return NULL;
+	entry->wr_id = wr_id;
+	entry->qp = qp;
+	entry->qpn = qp->verbs.qp_num;
+	entry->status = status;
+	return entry;
+}
+
+bool qp_complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+	uint32_t index = index_get(&qp->header->sq.cidx);
+	const struct send_wqe *wqe = qp_send_at(qp, index);
+	const struct request_info *info = &request_table[wqe->opcode];
+	struct cq_entry *entry;
+
+	index_advance(&qp->header->sq.cidx);
+	if (unlikely(status != IBV_WC_SUCCESS))
+		qp_count(qp, COUNTER_REQ_CQE_ERROR, 1);
+	else if (info->traits & TRAIT_SEND)
+		qp_count(qp, COUNTER_RDMA_SENDS, 1);
+	if (status == IBV_WC_SUCCESS && !(wqe->flags & IBV_SEND_SIGNALED))
+		return true;
+
+	entry = begin_completion(qp, qp->send_cq, wqe->wr_id, status);
+	if (unlikely(!entry))
+		return false;
+	entry->sq_release = index + 1;
+	entry->opcode = info->completion;
+	entry->byte_len = wqe->length;
+	cq_commit(qp->send_cq, entry, false);
+	return true;
+}
+
+struct cq_entry *qp_finish_receive(struct qp *qp, enum ibv_wc_status status)
+{
+	struct cq_entry *entry =
+		begin_completion(qp, qp->recv_cq, qp->responder.receive->wr_id, status);
+
+	qp->responder.receive = NULL;
+	index_advance(&qp->header->rq.cidx);
+	qp_count(qp, status == IBV_WC_SUCCESS ? COUNTER_RDMA_RECVS : COUNTER_RESP_CQE_ERROR, 1);
+	if (likely(entry))
+		entry->opcode = IBV_WC_RECV;
+	return entry;
+}
+
+static void stop_requester(struct qp *qp)
+{
+	sender_dequeue(&qp->requester.sender);
+	timer_stop(&qp->engine->timers, &qp->requester.timer);
+}
+
+/* Once a CQ is full, the rest is discarded. */
+void qp_flush(struct qp *qp)
+{
+	struct qp_header *header = qp->header;
+
+	stop_requester(qp);
+	while (index_get(&header->sq.cidx) != index_get(&header->sq.pidx))
+		qp_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
+	qp->requester.next = index_get(&header->sq.cidx);
+	qp->requester.fresh = qp->requester.next;
+	if (qp->state != IBV_QPS_ERR)
+		return;
+
+	while (index_get(&header->rq.cidx) != index_get(&header->rq.pidx)) {
+		struct cq_entry *entry;
+
+		qp->responder.receive = qp_recv_at(qp, index_get(&header->rq.cidx));
+		entry = qp_finish_receive(qp, IBV_WC_WR_FLUSH_ERR);
+		if (entry)
+			cq_commit(qp->recv_cq, entry, false);
+	}
+}
+
+static void enter_state(struct qp *qp, enum ibv_qp_state state)
+{
+	qp->state = state;
+	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE)
+		qp_flush(qp);
+}
+
+static void write_error_word(struct qp *qp, enum ibv_qp_state state, enum ibv_wc_status cause)
+{
+	union qp_error_word word = { .generation = qp->generation,
+				     .state = state,
+				     .status = cause };
+
+	atomic_store_explicit(&qp->header->error, word.whole, memory_order_release);
+	qp->engine->hooks->qp_stopped(qp->engine, qp->verbs.qp_num);
+}
+
+void qp_fail(struct qp *qp, enum ibv_wc_status cause)
+{
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	write_error_word(qp, IBV_QPS_ERR, cause);
+	enter_state(qp, IBV_QPS_ERR);
+}
+
+void qp_fail_send(struct qp *qp, enum ibv_wc_status status)
+{
+	/* Without acknowledgements to keep in step, the receive queue can go on. */
+	enum ibv_qp_state state = qp_is_reliable(qp) ? IBV_QPS_ERR : IBV_QPS_SQE;
+
+	write_error_word(qp, state, status);
+	if (qp_complete_send(qp, status))
+		enter_state(qp, state);
+	else
+		qp_fail(qp, status);
+}
+
+void qp_force_error(struct qp *qp, uint32_t generation)
+{
+	/* It can overtake the reply that begins its generation, and then waits for it. */
+	qp->fatal_generation = generation;
+	if (generation != qp->generation || qp->state == IBV_QPS_ERR)
+		return;
+	enter_state(qp, IBV_QPS_ERR);
+	qp_raise(qp, IBV_EVENT_QP_FATAL);
+}
+
+static void use_link(struct qp *qp, struct link *link)
+{
+	struct link *old = qp->link;
+
+	if (old == link)
+		return;
+	sender_dequeue(&qp->requester.sender);
+	sender_dequeue(&qp->responder.sender);
+	if (old) {
+		LIST_REMOVE(qp, link_entry);
+		link_put(old);
+	}
+	qp->link = link;
+	if (link)
+		LIST_INSERT_HEAD(&link->qps, qp, link_entry);
+}
+
+/* Discards all work, with no completion or event. */
+static void reset(struct qp *qp)
+{
+	struct qp_header *header = qp->header;
+
+	if (qp->responder.ack_pending)
+		engine_settle(qp->engine);
+	stop_requester(qp);
+	use_link(qp, NULL);
+	if (qp->state != IBV_QPS_RESET) {
+		cq_purge(qp->send_cq, qp);
+		cq_purge(qp->recv_cq, qp);
+	}
+	index_set(&header->sq.cidx, index_get(&header->sq.pidx));
+	index_set(&header->sq_released, index_get(&header->sq.pidx));
+	index_set(&header->rq.cidx, index_get(&header->rq.pidx));
+	header->sq_psn = 0;
+	header->rq_psn = 0;
+	header->msn = 0;
+
+	free(qp->responder.answers);
+	qp->responder = (struct responder){ .sender.take_turn = reply_take_turn };
+	requester_init(qp);
+	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
+	qp->mtu_order = __builtin_ctz(qp->engine->port_mtu);
+	qp->state = IBV_QPS_RESET;
+}
+
+int qp_attach(struct qp *qp)
+{
+	qp->service = service_of_qp_type(qp->verbs.qp_type);
+	reset(qp);
+	return idmap_add(&qp->engine->qps, qp->verbs.qp_num, qp);
+}
+
+void qp_detach(struct qp *qp)
+{
+	reset(qp);
+	idmap_remove(&qp->engine->qps, qp->verbs.qp_num);
+}
+
+int qp_prepare_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	struct responder *responder = &qp->responder;
+	struct answer *answers;
+	uint32_t size;
+
+	if (!(mask & IBV_QP_MAX_DEST_RD_ATOMIC) ||
+	    attr->max_dest_rd_atomic <= responder->answers_size)
+		return 0;
+	size = round_up_power_of_two(attr->max_dest_rd_atomic);
+	answers = calloc(size, sizeof(*answers));
+	if (!answers)
+		return -ENOMEM;
+	for (uint32_t age = 1; age <= responder->answers_size; age++) {
+		uint32_t index = responder->answers_end - age;
+
+		answers[index & (size - 1)] =
+			responder->answers[index & (responder->answers_size - 1)];
+	}
+	free(responder->answers);
+	responder->answers = answers;
+	responder->answers_size = size;
+	return 0;
+}
+
+static void store_attributes(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	struct requester *requester = &qp->requester;
+
+	for (size_t i = 0; i < ARRAY_SIZE(attr_members); i++)
+		if (mask & attr_members[i].bit)
+			memcpy((char *)&qp->attr + attr_members[i].offset,
+			       (const char *)attr + attr_members[i].offset, attr_members[i].size);
+	if (mask & IBV_QP_PATH_MTU)
+		qp->mtu_order = __builtin_ctz(mtu_to_bytes(attr->path_mtu));
+	if (mask & IBV_QP_RQ_PSN)
+		qp->header->rq_psn = attr->rq_psn & PSN_MASK;
+	if (mask & IBV_QP_SQ_PSN) {
+		qp->header->sq_psn = attr->sq_psn & PSN_MASK;
+		requester->unacked_psn = qp->header->sq_psn;
+		requester->psn = qp->header->sq_psn;
+		requester->unsent_psn = qp->header->sq_psn;
+		requester->fresh_psn = qp->header->sq_psn;
+	}
+}
+
+static void change_state(struct qp *qp, enum ibv_qp_state state)
+{
+	/* The QP may have failed since the daemon looked, and only a reset leaves ERR. */
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	if (qp->state == IBV_QPS_SQE) {
+		atomic_store_explicit(&qp->header->error, 0, memory_order_release);
+		qp->requester.unacked_psn = qp->requester.fresh_psn;
+		qp->requester.psn = qp->requester.fresh_psn;
+		qp->requester.unsent_psn = qp->requester.fresh_psn;
+	}
+	enter_state(qp, state);
+}
+
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t generation,
+	       struct link *link)
+{
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		reset(qp);
+		qp->generation = generation;
+		qp_force_error(qp, qp->fatal_generation);
+		return;
+	}
+	store_attributes(qp, attr, mask);
+	if (mask & IBV_QP_AV)
+		use_link(qp, link);
+	if (mask & IBV_QP_STATE)
+		change_state(qp, attr->qp_state);
+	requester_run(qp);
+}

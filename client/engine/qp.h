@@ -1,0 +1,267 @@
+/* A queue pair, and the three roles that it plays: requester, completer and responder. */
+#ifndef CLIENT_ENGINE_QP_H
+#define CLIENT_ENGINE_QP_H
+
+#include "client/engine/cq.h"
+#include "client/engine/link.h"
+#include "client/engine/region.h"
+#include "common/refusal.h"
+#include "proto/packet.h"
+
+/* What the requester and the completer share. PSNs here run free, and are cut to 24 bits to send.
+ */
+struct requester {
+	struct sender sender;
+	/* The request being sent, and the first that was never started; from sq.cidx to sq.pidx. */
+	uint32_t next;
+	uint32_t fresh;
+	/* In order: the oldest PSN not acknowledged, the next to send, the first never sent. */
+	uint32_t unacked_psn;
+	uint32_t psn;
+	uint32_t unsent_psn;
+	/* The first PSN of request `fresh`. */
+	uint32_t fresh_psn;
+	/* Started requests that wait for a response of their own. */
+	uint32_t answers_due;
+
+	uint8_t retries;
+	uint8_t rnr_retries;
+	/* Went back, and nothing was acknowledged since: more signs of the same loss are ignored.
+	 */
+	bool recovering;
+	/* The timer is timing an RNR delay, not an acknowledgement. */
+	bool rnr_waiting;
+	struct timer timer;
+	/* unacked_psn when the timer started; if it has moved, the timer merely starts again. */
+	uint32_t timed_psn;
+	/* The link's count of slots written after our latest packet. */
+	uint32_t link_written;
+	/* Overdue, but the answer might be among slots that we had not read; see completer.c. */
+	bool overdue;
+	uint32_t overdue_read;
+};
+
+/* A request that has a response of its own, kept so that a duplicate can be answered again. */
+struct answer {
+	/* A TRAIT_KIND; 0 in a record that was never used. */
+	uint16_t kind;
+	uint32_t first_psn;
+	uint32_t msn;
+	uint32_t key;
+	uint32_t length;
+	uint64_t address;
+	/* The part still to send, as offsets into the range. */
+	bool pending;
+	uint32_t offset;
+	uint32_t end;
+};
+
+struct responder {
+	struct sender sender;
+	/* The TRAIT_KIND of the message that is open, or 0. */
+	uint16_t open_kind;
+	/* A NAK was sent (or, unreliably, a message was lost): be silent until the right packet. */
+	bool dropping;
+	bool established;
+	/* The receive that the open message fills, or NULL; and the bytes placed so far. */
+	const struct recv_wqe *receive;
+	uint32_t offset;
+	/* The target of the open write. */
+	uint32_t key;
+	uint32_t length;
+	uint64_t address;
+
+	/* The acknowledgement to send, once the answers before it have gone. */
+	bool ack_pending;
+	bool ack_deferred;
+	uint8_t ack_syndrome;
+	uint8_t ack_flags;
+	uint32_t ack_psn;
+
+	/* A ring of answers: the first pending one, the first never sent whole, and the end. */
+	struct answer *answers;
+	uint32_t answers_size;
+	uint32_t answers_pending;
+	uint32_t answers_unsent;
+	uint32_t answers_end;
+};
+
+struct qp {
+	/* Newer headers add methods to the extended form, which must read as NULL. */
+	union {
+		struct ibv_qp verbs;
+		struct ibv_qp_ex extended;
+		char abi_room[sizeof(struct ibv_qp_ex) + 8 * sizeof(void *)];
+	};
+	struct engine *engine;
+	/* In queue memory, with the rings behind it. */
+	struct qp_header *header;
+	struct qp_layout layout;
+	struct cq *send_cq;
+	struct cq *recv_cq;
+	/* The way to a connected QP's peer, or NULL if there is none. */
+	struct link *link;
+	LIST_ENTRY(qp) link_entry;
+
+	/* verbs.state is the program's, and changes only in its calls. */
+	enum ibv_qp_state state;
+	uint32_t generation;
+	/* The latest generation that the daemon has failed. */
+	uint32_t fatal_generation;
+	uint32_t pdn;
+	uint8_t service;
+	uint8_t mtu_order;
+	bool signal_all;
+	uint32_t async_events;
+
+	struct requester requester;
+	struct responder responder;
+	/* As last modified; cap has the sizes granted. */
+	struct ibv_qp_attr attr;
+};
+
+/* What a work request's opcode means. */
+struct request_info {
+	/* The packet operation at each position, indexed by TRAIT_FIRST and TRAIT_LAST. */
+	uint8_t operations[TRAIT_ONLY + 1];
+	uint16_t traits;
+	/* A SERVICE_BIT for each service that allows it. */
+	uint8_t services;
+	/* enum ibv_wc_opcode. */
+	uint8_t completion;
+};
+
+enum {
+	REQUEST_OPCODES = 16
+};
+extern const struct request_info request_table[REQUEST_OPCODES];
+
+static inline struct send_wqe *qp_send_at(const struct qp *qp, uint32_t index)
+{
+	return (struct send_wqe *)((char *)qp->header + ring_entry_offset(&qp->layout.sq, index));
+}
+
+static inline struct recv_wqe *qp_recv_at(const struct qp *qp, uint32_t index)
+{
+	return (struct recv_wqe *)((char *)qp->header + ring_entry_offset(&qp->layout.rq, index));
+}
+
+static inline bool qp_is_reliable(const struct qp *qp)
+{
+	return qp->service == SERVICE_RC || qp->service == SERVICE_XRC;
+}
+
+static inline void qp_count(const struct qp *qp, enum counter counter, uint64_t amount)
+{
+	qp->header->counters[counter] += amount;
+	qp->engine->counters[counter] += amount;
+}
+
+/* The largest payload of one packet on the QP's link. */
+static inline uint32_t qp_segment_size(const struct qp *qp)
+{
+	return MAX(qp->link->segment_max, 1U << qp->mtu_order);
+}
+
+/* Counts as a wire would: a packet for each MTU, and no bytes for a GRH. */
+static inline void qp_count_packet(const struct qp *qp, const struct packet *packet,
+				   enum counter packets, enum counter bytes)
+{
+	uint32_t length = packet->length - (qp->service == SERVICE_UD ? GRH_SIZE : 0);
+
+	qp_count(qp, packets, psn_count(length, qp->mtu_order));
+	qp_count(qp, bytes, length);
+}
+
+static inline void qp_transmit(const struct qp *qp, struct link *link,
+			       const struct ring_space *space, const struct packet *packet)
+{
+	link_commit(link, space, packet);
+	qp_count_packet(qp, packet, COUNTER_SENT_PKTS, COUNTER_SENT_BYTES);
+}
+
+/* qp.c: states and completions. Everything here is called under the engine's lock. */
+
+enum packet_service service_of_qp_type(enum ibv_qp_type type);
+/* The caller has filled in the fields above `state`, generation, pdn and attr.cap. */
+int qp_attach(struct qp *qp);
+void qp_detach(struct qp *qp);
+/* Does what may fail in a modify, before the daemon is asked, and changes nothing visible. */
+int qp_prepare_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+/* Applies a modify that the daemon has accepted; link counts only if the mask has an address. */
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t generation,
+	       struct link *link);
+/* Moves to ERR because of a failure, and flushes both queues. */
+void qp_fail(struct qp *qp, enum ibv_wc_status cause);
+/* The daemon moved the QP to ERR. */
+void qp_force_error(struct qp *qp, uint32_t generation);
+void qp_raise(struct qp *qp, enum ibv_event_type type);
+void qp_flush(struct qp *qp);
+/* Finishes the oldest send; false if the CQ had no room. */
+bool qp_complete_send(struct qp *qp, enum ibv_wc_status status);
+/* Fails the oldest send, and stops the QP as its service demands. */
+void qp_fail_send(struct qp *qp, enum ibv_wc_status status);
+/* Finishes the receive that the responder holds; returns its entry to commit, or NULL if lost. */
+struct cq_entry *qp_finish_receive(struct qp *qp, enum ibv_wc_status status);
+
+/* post.c. A send is staged behind the `staged` others beyond pidx, which needs no lock. */
+struct wqe_head {
+	uint64_t wr_id;
+	uint32_t opcode;
+	uint32_t flags;
+	uint32_t immediate;
+};
+
+int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
+	      struct send_wqe **ret_wqe, struct refusal *refusal);
+int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sges,
+		 size_t count, struct refusal *refusal);
+int wqe_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length,
+		   struct refusal *refusal);
+int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+			uint32_t qkey, struct refusal *refusal);
+int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal);
+
+/* On failure *bad is the first request that was not posted. A full queue is normal, and has no
+ * sentence. */
+int qp_post_send(struct qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad,
+		 struct refusal *refusal);
+int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+		 struct refusal *refusal);
+
+/* requester.c and datagram.c. */
+void requester_init(struct qp *qp);
+/* Sends whatever can be sent now. */
+void requester_run(struct qp *qp);
+enum turn datagram_take_turn(struct sender *sender);
+void datagram_expire(struct timer *timer);
+/* Copies part of a request's data into a payload; false on a bad key. */
+bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,
+		      uint32_t length);
+
+/* completer.c. */
+void completer_receive(struct qp *qp, const struct packet *packet, const char *payload);
+/* Completes the requests that are wholly acknowledged, then one that has failed locally. */
+void completer_retire(struct qp *qp);
+void completer_start_timer(struct qp *qp);
+void completer_expire(struct timer *timer);
+
+/* responder.c and reply.c. */
+void responder_receive(struct qp *qp, const struct packet *packet, const char *payload);
+void reply_acknowledge(struct qp *qp, uint8_t syndrome, uint8_t flags, uint32_t psn);
+void reply_to_request(struct qp *qp, const struct packet *packet);
+void reply_to_duplicate(struct qp *qp, const struct packet *packet);
+/* Sends pending answers now; false if some are left. */
+bool reply_catch_up(struct qp *qp);
+enum turn reply_take_turn(struct sender *sender);
+
+/* deliver.c: checks a packet from a link, and hands it to its QP. */
+void packet_deliver(struct link *link, const struct packet *packet, const char *payload);
+
+/* What an ibv_ah points to. */
+struct ah {
+	struct ibv_ah verbs;
+	struct wqe_address address;
+};
+
+#endif

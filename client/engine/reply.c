@@ -1,0 +1,195 @@
+/*
+ * What a reliable responder sends. Replies wait here until the link has room, so that receiving
+ * never has to stop: first the answers, in order, then one acknowledgement for all the rest.
+ */
+#include "client/engine/qp.h"
+
+static const uint8_t read_responses[TRAIT_ONLY + 1] = {
+	[0] = OP_READ_RESPONSE_MIDDLE,
+	[TRAIT_FIRST] = OP_READ_RESPONSE_FIRST,
+	[TRAIT_LAST] = OP_READ_RESPONSE_LAST,
+	[TRAIT_ONLY] = OP_READ_RESPONSE_ONLY,
+};
+
+static struct answer *answer_at(const struct responder *responder, uint32_t index)
+{
+	return &responder->answers[index & (responder->answers_size - 1)];
+}
+
+static void queue_for_link(struct qp *qp)
+{
+	link_enqueue(qp->link, &qp->link->responders, &qp->responder.sender);
+}
+
+static struct packet response(const struct qp *qp, uint8_t operation, uint32_t psn, uint32_t msn)
+{
+	return (struct packet){
+		.opcode = qp->service | operation,
+		.syndrome = SYNDROME_ACK,
+		.mtu_order = qp->mtu_order,
+		.qpn = qp->attr.dest_qp_num,
+		.psn = psn & PSN_MASK,
+		.msn = msn,
+	};
+}
+
+void reply_acknowledge(struct qp *qp, uint8_t syndrome, uint8_t flags, uint32_t psn)
+{
+	struct responder *responder = &qp->responder;
+
+	responder->ack_pending = true;
+	responder->ack_syndrome = syndrome;
+	responder->ack_flags = flags;
+	responder->ack_psn = psn;
+	queue_for_link(qp);
+}
+
+void reply_to_request(struct qp *qp, const struct packet *packet)
+{
+	struct responder *responder = &qp->responder;
+
+	/* The oldest record makes way, even if a stale duplicate has asked for it again. */
+	if (responder->answers_end - responder->answers_pending >= responder->answers_size)
+		responder->answers_pending++;
+	*answer_at(responder, responder->answers_end++) = (struct answer){
+		.kind = TRAIT_READ,
+		.first_psn = packet->psn,
+		.msn = qp->header->msn,
+		.key = packet->remote.key,
+		.length = packet->remote.length,
+		.address = packet->remote.address,
+		.pending = true,
+		.end = packet->remote.length,
+	};
+	/* The answer acknowledges all before it. */
+	responder->ack_pending = false;
+	queue_for_link(qp);
+}
+
+/* A duplicate read may ask for any part of the original that starts at its PSN. */
+static bool replay_read(const struct qp *qp, struct answer *answer, const struct packet *packet)
+{
+	uint32_t offset = psn_distance(answer->first_psn, packet->psn) << qp->mtu_order;
+
+	if (answer->length && (packet->remote.key != answer->key ||
+			       packet->remote.address != answer->address + offset))
+		return false;
+	if (packet->remote.length > answer->length - offset)
+		return false;
+	answer->offset = offset;
+	answer->end = offset + packet->remote.length;
+	return true;
+}
+
+void reply_to_duplicate(struct qp *qp, const struct packet *packet)
+{
+	unsigned int kind = operation_table[packet->opcode & OP_MASK].traits & TRAIT_KIND;
+	struct responder *responder = &qp->responder;
+
+	if (!(kind & TRAIT_ANSWERED)) {
+		/* A NAK that is still waiting says as much, and more. */
+		if (!responder->ack_pending || responder->ack_syndrome == SYNDROME_ACK)
+			reply_acknowledge(qp, SYNDROME_ACK, 0, qp->header->rq_psn - 1);
+		return;
+	}
+	for (uint32_t age = 1; age <= responder->answers_size; age++) {
+		struct answer *answer = answer_at(responder, responder->answers_end - age);
+
+		if (answer->kind != kind || psn_distance(answer->first_psn, packet->psn) >=
+						    psn_count(answer->length, qp->mtu_order))
+			continue;
+		if (!replay_read(qp, answer, packet))
+			return;
+		answer->pending = true;
+		if (age > responder->answers_end - responder->answers_pending)
+			responder->answers_pending = responder->answers_end - age;
+		queue_for_link(qp);
+		return;
+	}
+}
+
+/* Sends the next packet of a read's answer, and returns its length; -1 if there is no room. */
+static int send_read_response(struct qp *qp, struct answer *answer)
+{
+	uint32_t length = MIN(answer->end - answer->offset, qp_segment_size(qp));
+	bool last = answer->offset + length == answer->end;
+	unsigned int position = (answer->offset ? 0 : TRAIT_FIRST) | (last ? TRAIT_LAST : 0);
+	uint32_t psn = answer->first_psn + (answer->offset >> qp->mtu_order);
+	struct packet packet = response(qp, read_responses[position], psn, answer->msn);
+	struct ring_space space;
+
+	if (!link_reserve(qp->link, length, &space))
+		return -1;
+	if (length) {
+		/* The key may have been withdrawn since the request. */
+		const struct region *region = region_find(qp->engine, answer->key, qp->pdn, 0);
+		const char *source = region_range(region, answer->address + answer->offset, length);
+
+		if (unlikely(!source)) {
+			qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, 1);
+			reply_acknowledge(qp, SYNDROME_ACCESS, 0, psn);
+			qp_fail(qp, IBV_WC_REM_ACCESS_ERR);
+			return 0;
+		}
+		memcpy(space.payload, source, length);
+	}
+	packet.length = length;
+	qp_transmit(qp, qp->link, &space, &packet);
+	answer->offset += length;
+	answer->pending = !last;
+	return (int)length;
+}
+
+static enum turn send_answers(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+	uint32_t bytes = 0;
+
+	while (responder->answers_pending != responder->answers_end) {
+		struct answer *answer = answer_at(responder, responder->answers_pending);
+		int length;
+
+		if (!answer->pending || qp->state == IBV_QPS_ERR) {
+			if (responder->answers_unsent == responder->answers_pending++)
+				responder->answers_unsent++;
+			continue;
+		}
+		if (bytes >= TURN_BYTES)
+			return TURN_OVER;
+		length = send_read_response(qp, answer);
+		if (length < 0)
+			return TURN_NO_ROOM;
+		bytes += length;
+	}
+	return TURN_DONE;
+}
+
+bool reply_catch_up(struct qp *qp)
+{
+	send_answers(qp);
+	return qp->responder.answers_unsent == qp->responder.answers_end;
+}
+
+enum turn reply_take_turn(struct sender *sender)
+{
+	struct qp *qp = container_of(sender, struct qp, responder.sender);
+	struct responder *responder = &qp->responder;
+	enum turn turn = send_answers(qp);
+	struct ring_space space;
+	struct packet packet;
+
+	if (turn != TURN_DONE || !responder->ack_pending)
+		return turn;
+	if (unlikely(!link_reserve(qp->link, 0, &space))) {
+		qp_count(qp, COUNTER_ACK_DEFERRED, !responder->ack_deferred);
+		responder->ack_deferred = true;
+		return TURN_NO_ROOM;
+	}
+	packet = response(qp, OP_ACKNOWLEDGE, responder->ack_psn, qp->header->msn);
+	packet.syndrome = responder->ack_syndrome;
+	packet.flags = responder->ack_flags;
+	qp_transmit(qp, qp->link, &space, &packet);
+	responder->ack_pending = false;
+	responder->ack_deferred = false;
+	return TURN_DONE;
+}

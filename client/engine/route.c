@@ -1,0 +1,183 @@
+#include "client/engine/route.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <usnic/netlink.h>
+
+/* As long as any other call waits for the daemon. */
+#define ANSWER_TIME (5 * NSEC_PER_SEC)
+/* How long to believe that a QP does not exist, so that a burst to it costs one question. */
+#define ABSENCE_TIME NSEC_PER_MSEC
+
+enum route_state {
+	ROUTE_ASKED,
+	ROUTE_KNOWN,
+	ROUTE_ABSENT,
+};
+
+/* Programs often vary the GID but not the QPN, and each pair has its own answer. */
+struct route {
+	struct route *same_qpn;
+	struct engine *engine;
+	union ibv_gid gid;
+	uint32_t qpn;
+	enum route_state state;
+	uint32_t link_id;
+	struct sender_queue waiters;
+	/* Ends the wait for an answer, or the belief in an absence. */
+	struct timer timer;
+};
+
+static struct route *lookup(const struct engine *engine, const union ibv_gid *gid, uint32_t qpn)
+{
+	struct route *route = idmap_get(&engine->routes, qpn);
+
+	while (route && memcmp(route->gid.raw, gid->raw, sizeof(gid->raw)) != 0)
+		route = route->same_qpn;
+	return route;
+}
+
+static void destroy(struct route *route)
+{
+	struct engine *engine = route->engine;
+	struct route *before = idmap_get(&engine->routes, route->qpn);
+
+	if (before != route) {
+		while (before->same_qpn != route)
+			before = before->same_qpn;
+		before->same_qpn = route->same_qpn;
+	} else if (route->same_qpn) {
+		idmap_replace(&engine->routes, route->qpn, route->same_qpn);
+	} else {
+		idmap_remove(&engine->routes, route->qpn);
+	}
+	while (!TAILQ_EMPTY(&route->waiters))
+		sender_dequeue(TAILQ_FIRST(&route->waiters));
+	timer_stop(&engine->timers, &route->timer);
+	free(route);
+}
+
+static void settle(struct route *route, enum route_state state)
+{
+	struct sender *sender;
+
+	route->state = state;
+	if (state == ROUTE_ABSENT)
+		engine_start_timer(route->engine, &route->timer, ABSENCE_TIME);
+	else
+		timer_stop(&route->engine->timers, &route->timer);
+	while ((sender = TAILQ_FIRST(&route->waiters))) {
+		sender_dequeue(sender);
+		sender->take_turn(sender);
+	}
+}
+
+static void expire(struct timer *timer)
+{
+	struct route *route = container_of(timer, struct route, timer);
+
+	if (route->state == ROUTE_ASKED)
+		settle(route, ROUTE_ABSENT);
+	else
+		destroy(route);
+}
+
+static struct route *ask(struct engine *engine, const union ibv_gid *gid, uint32_t qpn)
+{
+	struct route *first = idmap_get(&engine->routes, qpn);
+	struct route *route = malloc(sizeof(*route));
+
+	if (!route)
+		return NULL;
+	*route =
+		(struct route){ .engine = engine, .gid = *gid, .qpn = qpn, .timer.expire = expire };
+	TAILQ_INIT(&route->waiters);
+	if (first) {
+		route->same_qpn = first->same_qpn;
+		first->same_qpn = route;
+	} else if (idmap_add(&engine->routes, qpn, route)) {
+		free(route);
+		return NULL;
+	}
+	if (engine->hooks->ask_route(engine, gid, qpn))
+		settle(route, ROUTE_ABSENT);
+	else
+		engine_start_timer(engine, &route->timer, ANSWER_TIME);
+	return route;
+}
+
+int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, struct sender *sender,
+	       struct link **ret_link)
+{
+	struct route *route = lookup(engine, gid, qpn);
+	struct link *link;
+
+	if (unlikely(!route))
+		route = ask(engine, gid, qpn);
+	if (!route || route->state == ROUTE_ABSENT)
+		return -ENOENT;
+	if (route->state == ROUTE_ASKED) {
+		sender->queue = &route->waiters;
+		TAILQ_INSERT_TAIL(&route->waiters, sender, entry);
+		return -EINPROGRESS;
+	}
+	link = idmap_get(&engine->links, route->link_id);
+	if (!link || link->state != LINK_UP)
+		return -ENOENT;
+	*ret_link = link;
+	return 0;
+}
+
+void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
+		 const uint32_t *link_id)
+{
+	struct route *route = lookup(engine, gid, qpn);
+	struct link *link = NULL;
+
+	if (!route || route->state != ROUTE_ASKED)
+		return;
+	/* Any other link was announced before this answer, though it may be gone again. */
+	if (link_id && *link_id == USNIC_LINK_SELF)
+		(void)link_get(engine, *link_id, &link);
+	else if (link_id)
+		link = idmap_get(&engine->links, *link_id);
+	route->link_id = link ? link->id : 0;
+	settle(route, link && link->state == LINK_UP ? ROUTE_KNOWN : ROUTE_ABSENT);
+}
+
+void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id)
+{
+	struct route *next;
+
+	for (struct route *route = idmap_get(&engine->routes, qpn); route; route = next) {
+		next = route->same_qpn;
+		if (route->state == ROUTE_KNOWN && route->link_id == link_id)
+			destroy(route);
+	}
+}
+
+void routes_forget_link(struct engine *engine, uint32_t link_id)
+{
+	struct route *first;
+
+	/* The table cannot change during the walk, so they are left to expire. */
+	idmap_for_each(first, &engine->routes)
+		for (struct route *route = first; route; route = route->same_qpn)
+			if (route->state == ROUTE_KNOWN && route->link_id == link_id)
+				settle(route, ROUTE_ABSENT);
+}
+
+void routes_done(struct engine *engine)
+{
+	uint32_t cursor = 0;
+
+	while (engine->routes.count) {
+		struct route *route = idmap_next(&engine->routes, &cursor);
+
+		if (route)
+			destroy(route);
+		else
+			cursor = 0;
+	}
+	idmap_done(&engine->routes);
+}

@@ -1,0 +1,31 @@
+/*
+ * System calls for use under a lock. The C library's are cancellation points, and programs do
+ * cancel threads that post and poll; these are not, and they leave errno alone.
+ */
+#ifndef CLIENT_ENGINE_SYSCALL_H
+#define CLIENT_ENGINE_SYSCALL_H
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static inline void doorbell_ring(int fd)
+{
+	int saved_errno = errno;
+
+	/* A full socket has been rung already, and a closed one is noticed by its hang-up. */
+	(void)syscall(SYS_sendto, fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	errno = saved_errno;
+}
+
+static inline void eventfd_post(int fd)
+{
+	const uint64_t one = 1;
+	int saved_errno = errno;
+
+	(void)syscall(SYS_write, fd, &one, sizeof(one));
+	errno = saved_errno;
+}
+
+#endif

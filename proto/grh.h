@@ -1,0 +1,27 @@
+/*
+ * The 40 bytes ahead of a received datagram. On RoCEv2 they hold its IPv6 header, or 20 zeros and
+ * its IPv4 header.
+ */
+#ifndef PROTO_GRH_H
+#define PROTO_GRH_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+struct grh_fields {
+	/* IPv4 addresses are mapped into IPv6. */
+	union ibv_gid sgid;
+	union ibv_gid dgid;
+	uint32_t flow_label;
+	uint8_t hop_limit;
+	uint8_t traffic_class;
+};
+
+bool gid_is_ipv4(const union ibv_gid *gid);
+
+/* The header that a datagram with that much payload would have on a wire. */
+void grh_write(void *grh, const struct grh_fields *fields, uint32_t length, bool immediate);
+/* -EINVAL if the bytes hold neither header. */
+int grh_read(const void *grh, struct grh_fields *ret_fields);
+
+#endif
