@@ -14,7 +14,7 @@ CLEANFILES =
 EXTRA_DIST = bootstrap docs
 
 usnicincludedir = $(includedir)/usnic
-usnicinclude_HEADERS = include/usnic/netlink.h
+usnicinclude_HEADERS = include/usnic/netlink.h include/usnic/usnic.h
 
 include common/Makefile.inc
 include proto/Makefile.inc

@@ -38,5 +38,13 @@ AS_IF([test "$enable_sanitizers" = yes], [
 AC_ARG_VAR([PYTHON], [Python 3 interpreter for the tests and benchmarks])
 AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin$PATH_SEPARATOR$PATH])
 
-AC_CONFIG_FILES([Makefile])
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise the data path across files])])
+AS_IF([test "$enable_lto" != no && test "$enable_sanitizers" != yes], [
+	saved_CFLAGS=$CFLAGS
+	CFLAGS="$CFLAGS -Werror -flto -ffat-lto-objects"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [AC_SUBST([LTO_CFLAGS], ['-flto -ffat-lto-objects'])])
+	CFLAGS=$saved_CFLAGS
+])
+
+AC_CONFIG_FILES([Makefile client/lib/libusnic.pc])
 AC_OUTPUT

@@ -4,3 +4,29 @@ client_lib_libcontrol_la_LIBADD = proto/libproto.la
 client_lib_libcontrol_la_SOURCES = \
 	client/lib/control.c \
 	client/lib/control.h
+
+noinst_LTLIBRARIES += client/lib/libclient.la
+client_lib_libclient_la_LIBADD = client/engine/libengine.la client/lib/libcontrol.la
+client_lib_libclient_la_SOURCES = \
+	client/lib/context.c \
+	client/lib/context.h \
+	client/lib/device.c \
+	client/lib/device.h \
+	client/lib/memory.c \
+	client/lib/memory.h \
+	client/lib/notice.c \
+	client/lib/notice.h \
+	client/lib/report.c \
+	client/lib/report.h \
+	client/lib/thread.c \
+	client/lib/thread.h
+
+lib_LTLIBRARIES += client/lib/libusnic.la
+client_lib_libusnic_la_SOURCES = client/lib/api.c
+client_lib_libusnic_la_LIBADD = client/lib/libclient.la
+# nodelete: the progress thread and the fork handlers outlive a dlclose().
+client_lib_libusnic_la_LDFLAGS = -version-info 0 -no-undefined -Wl,-z,defs -Wl,-z,nodelete \
+	-Wl,--version-script,$(srcdir)/client/lib/libusnic.map
+EXTRA_client_lib_libusnic_la_DEPENDENCIES = client/lib/libusnic.map
+EXTRA_DIST += client/lib/libusnic.map
+pkgconfig_DATA = client/lib/libusnic.pc

@@ -15,14 +15,25 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/abi/unsupported_efa.c \
 	client/verbs/abi/unsupported_rdmacm.c \
 	client/verbs/abi/unsupported_rsocket.c \
-	client/verbs/abi/unsupported_verbs.c
+	client/verbs/abi/unsupported_verbs.c \
+	client/verbs/ah.c \
+	client/verbs/cq.c \
+	client/verbs/device.c \
+	client/verbs/events.c \
+	client/verbs/mr.c \
+	client/verbs/pd.c \
+	client/verbs/post.c \
+	client/verbs/qp.c \
+	client/verbs/qp_modify.c \
+	client/verbs/query.c \
+	client/verbs/verbs.h
 nodist_client_verbs_libibverbs_la_SOURCES = client/verbs/abi/private_stubs.c
-client_verbs_libibverbs_la_LIBADD =
+client_verbs_libibverbs_la_LIBADD = client/lib/libclient.la
 
 # Exactly what exports.h declares is exported; that header says why.
 client_verbs_libibverbs_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS) $(LIBRDMACM_CFLAGS) \
 	-include client/verbs/abi/exports.h
-client_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+client_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
 # nodelete: the progress thread and the fork handlers outlive a dlclose().
 client_verbs_libibverbs_la_LDFLAGS = -version-info 1 -no-undefined -Wl,-z,defs -Wl,-z,nodelete \
 	-Wl,-Bsymbolic-functions -Wl,--exclude-libs,ALL \

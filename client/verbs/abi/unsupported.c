@@ -1,11 +1,12 @@
 #include "client/verbs/abi/unsupported.h"
 
 #include <errno.h>
-#include <stdio.h>
+
+#include "client/lib/report.h"
 
 int unsupported(const char *call)
 {
-	fprintf(stderr, "usnic: %s: this device does not support the call\n", call);
+	report(call, "this device does not support the call");
 	return unsupported_quietly();
 }
 

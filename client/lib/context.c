@@ -1,0 +1,171 @@
+#include "client/lib/context.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/engine/link.h"
+#include "client/lib/notice.h"
+#include "client/lib/thread.h"
+
+static const struct engine_hooks hooks = {
+	.now = monotonic_ns,
+	.ask_route = notice_ask_route,
+	.qp_stopped = notice_qp_stopped,
+	.watch_link = thread_watch_link,
+	.set_alarm = thread_set_alarm,
+};
+
+struct record *context_begin(struct context *context)
+{
+	int state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	pthread_mutex_lock(&context->call_mutex);
+	context->saved_cancel_state = state;
+	record_reset(&context->record);
+	return &context->record;
+}
+
+void context_end(struct context *context)
+{
+	int state = context->saved_cancel_state;
+
+	pthread_mutex_unlock(&context->call_mutex);
+	pthread_setcancelstate(state, NULL);
+}
+
+int context_call(struct context *context, enum usnic_command command, struct refusal *refusal)
+{
+	if (context->inherited)
+		return refuse(refusal, -EBADF,
+			      "the device was opened before fork(); open it again in the child");
+	return control_call(&context->control, command, &context->record, &context->record, NULL,
+			    refusal);
+}
+
+uint64_t context_reply(const struct context *context, enum usnic_attribute attribute)
+{
+	return field_number(record_root(&context->record), attribute, 0);
+}
+
+int context_map_reply(struct context *context, uint64_t size, void **ret_address,
+		      struct refusal *refusal)
+{
+	return queue_memory_map(&context->memory, context_reply(context, USNIC_ATTR_MEMORY_OFFSET),
+				size, ret_address, refusal);
+}
+
+int context_delete(struct context *context, enum usnic_command command,
+		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal)
+{
+	struct refusal cause;
+	int error;
+
+	record_reset(&context->record);
+	record_put_number(&context->record, attribute, id);
+	error = context_call(context, command, &cause);
+	if (!error || error == -EBADF || error == -ECONNRESET || error == -ENODEV)
+		return 0;
+	return refuse(refusal, error, "%s", cause.text);
+}
+
+static int create(struct context *context, struct refusal *refusal)
+{
+	struct record *record = &context->record;
+	struct fd_list fds;
+	void *page;
+	int error;
+
+	record_put_text(record, USNIC_ATTR_DEV_NAME, context->device.name);
+	record_put_number(record, USNIC_ATTR_LAYOUT_VERSION, QUEUE_LAYOUT_VERSION);
+	error = control_call(&context->control, USNIC_CMD_CTX_NEW, record, record, &fds, refusal);
+	if (error)
+		return error;
+	if (fds.count != 2) {
+		fd_list_close(&fds);
+		return refuse(refusal, -EMFILE,
+			      "this process has no room for the context's descriptors");
+	}
+	context->ctxn = context_reply(context, USNIC_ATTR_CTXN);
+	context->memory.fd = fds.fds[0];
+	if (control_adopt(&context->notices, fds.fds[1]))
+		return refuse(refusal, -ENOMEM, "there is no memory for the context");
+	error = context_map_reply(context, sizeof(struct context_page), &page, refusal);
+	if (error)
+		return error;
+
+	context->engine.counters = ((struct context_page *)page)->counters;
+	context->engine.port_mtu = context->device.mtu;
+	for (size_t i = 0; i < DEVICE_GIDS_MAX; i++)
+		context->engine.gids[i] = context->device.gids[i].gid;
+	notice_ask_next(context);
+	return 0;
+}
+
+int context_open(const char *device_name, struct context **ret_context, struct refusal *refusal)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int error;
+
+	if (!context)
+		return refuse(refusal, -ENOMEM, "there is no memory for the context");
+	pthread_mutex_init(&context->call_mutex, NULL);
+	context->control = CONTROL_CLOSED;
+	context->notices = CONTROL_CLOSED;
+	context->memory.fd = -1;
+	context->alarm_fd = -1;
+
+	error = engine_init(&context->engine, &hooks);
+	if (error)
+		refusal_set(refusal, "cannot make the descriptor for events: %m");
+	if (!error)
+		error = control_connect(&context->control, NULL, refusal);
+	if (!error)
+		error = device_query(&context->control, device_name, &context->device, refusal);
+	if (!error)
+		error = create(context, refusal);
+	if (!error)
+		error = thread_adopt(context, refusal);
+	if (error) {
+		context_close(context);
+		return error;
+	}
+	*ret_context = context;
+	return 0;
+}
+
+void context_close(struct context *context)
+{
+	if (!context)
+		return;
+	engine_enter(&context->engine);
+	engine_settle(&context->engine);
+	engine_leave(&context->engine);
+	thread_release(context);
+
+	engine_done(&context->engine);
+	queue_memory_done(&context->memory);
+	control_close(&context->notices);
+	control_close(&context->control);
+	record_done(&context->notice);
+	record_done(&context->record);
+	free(context);
+}
+
+void context_disown(struct context *context)
+{
+	context->inherited = true;
+	context->engine.broken = -EBADF;
+	/* Threads that do not exist here may have held these, half way through a change. */
+	lock_init(&context->engine.lock);
+	pthread_mutex_init(&context->engine.events.mutex, NULL);
+	if (pthread_mutex_trylock(&context->call_mutex) != 0)
+		context->record = (struct record){ 0 };
+	pthread_mutex_init(&context->call_mutex, NULL);
+
+	links_done(&context->engine);
+	close_fd(&context->engine.events.fd);
+	close_fd(&context->control.fd);
+	close_fd(&context->notices.fd);
+	queue_memory_disown(&context->memory);
+}

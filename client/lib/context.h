@@ -1,0 +1,73 @@
+/* An open device: its connection to the daemon, its queue memory and its engine. */
+#ifndef CLIENT_LIB_CONTEXT_H
+#define CLIENT_LIB_CONTEXT_H
+
+#include "client/engine/engine.h"
+#include "client/lib/device.h"
+#include "client/lib/memory.h"
+
+struct context {
+	struct verbs_context verbs;
+	struct engine engine;
+	struct device_info device;
+	uint32_t ctxn;
+	/* This process is the child of the one that opened it, and may only let go of it. */
+	bool inherited;
+
+	/* Held from context_begin() to context_end(); taken before the engine's lock. */
+	pthread_mutex_t call_mutex;
+	int saved_cancel_state;
+	struct control control;
+	struct record record;
+	struct queue_memory memory;
+
+	/* Under the engine's lock. */
+	struct control notices;
+	struct record notice;
+	/* The request for the next notice found no room, and has yet to be sent. */
+	bool notice_unasked;
+
+	/* The progress thread's: see thread.c. */
+	int alarm_fd;
+	uint32_t serial;
+	bool served;
+	LIST_ENTRY(context) served_entry;
+};
+
+static inline struct context *context_of(struct ibv_context *verbs)
+{
+	return container_of(verbs, struct context, verbs.context);
+}
+
+static inline struct context *context_of_engine(struct engine *engine)
+{
+	return container_of(engine, struct context, engine);
+}
+
+int context_open(const char *device_name, struct context **ret_context, struct refusal *refusal);
+/* The daemon destroys whatever is left in it. */
+void context_close(struct context *context);
+/* In the child of a fork: lets go of everything that is shared with the parent. */
+void context_disown(struct context *context);
+
+/*
+ * A call to the daemon, and whatever must follow it before the next: context_begin() gives an
+ * empty record, context_call() sends it and leaves the reply there, context_end() finishes.
+ */
+struct record *context_begin(struct context *context);
+int context_call(struct context *context, enum usnic_command command, struct refusal *refusal);
+void context_end(struct context *context);
+
+/* Between begin and end. These read the reply. */
+uint64_t context_reply(const struct context *context, enum usnic_attribute attribute);
+int context_map_reply(struct context *context, uint64_t size, void **ret_address,
+		      struct refusal *refusal);
+
+/*
+ * Between begin and end: has the daemon destroy an object. Succeeds too if the daemon has no such
+ * object any more, because the device or the daemon is gone, so that a program can always clean up.
+ */
+int context_delete(struct context *context, enum usnic_command command,
+		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal);
+
+#endif

@@ -1,0 +1,107 @@
+#include "client/lib/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct listing {
+	device_visitor *visit;
+	void *argument;
+	/* NULL for all. */
+	const char *only;
+};
+
+static void copy_text(char *to, size_t size, const struct field *object,
+		      enum usnic_attribute attribute)
+{
+	const char *text = field_data(object, attribute);
+
+	(void)snprintf(to, size, "%s", text ? text : "");
+}
+
+static void decode_gid(const struct field *entry, struct device_info *info)
+{
+	uint64_t index = field_number(entry, USNIC_ATTR_INDEX, DEVICE_GIDS_MAX);
+	const void *gid = field_data(entry, USNIC_ATTR_GID);
+
+	if (index >= DEVICE_GIDS_MAX || !gid)
+		return;
+	memcpy(&info->gids[index].gid, gid, sizeof(union ibv_gid));
+	info->gids[index].netdev_index = field_number(entry, USNIC_ATTR_NETDEV_INDEX, 0);
+}
+
+static void decode(const struct field *object, struct device_info *info)
+{
+	const struct field *field;
+
+	*info = (struct device_info){
+		.index = field_number(object, USNIC_ATTR_DEV_INDEX, 0),
+		.node_type = field_number(object, USNIC_ATTR_NODE_TYPE, IBV_NODE_CA),
+		.guid = field_number(object, USNIC_ATTR_NODE_GUID, 0),
+		.image_guid = field_number(object, USNIC_ATTR_SYS_IMAGE_GUID, 0),
+		.vendor_id = field_number(object, USNIC_ATTR_VENDOR_ID, 0),
+		.part_id = field_number(object, USNIC_ATTR_PART_ID, 0),
+		.max_qp = field_number(object, USNIC_ATTR_MAX_QP, 0),
+		.max_cq = field_number(object, USNIC_ATTR_MAX_CQ, 0),
+		.max_mr = field_number(object, USNIC_ATTR_MAX_MR, 0),
+		.max_pd = field_number(object, USNIC_ATTR_MAX_PD, 0),
+		.port_state = field_number(object, USNIC_ATTR_PORT_STATE, IBV_PORT_DOWN),
+		.physical_state =
+			field_number(object, USNIC_ATTR_PORT_PHYS_STATE, PORT_PHYS_DISABLED),
+		.mtu = mtu_to_bytes(mtu_from_bytes(field_number(object, USNIC_ATTR_ACTIVE_MTU, 0))),
+	};
+	copy_text(info->name, sizeof(info->name), object, USNIC_ATTR_DEV_NAME);
+	copy_text(info->version, sizeof(info->version), object, USNIC_ATTR_FW_VERSION);
+	record_for_each(field, object)
+		if (field->attribute == USNIC_ATTR_GID_ENTRY)
+			decode_gid(field, info);
+}
+
+static int list_one(const struct field *object, void *argument)
+{
+	const struct listing *listing = argument;
+	struct device_info info;
+
+	decode(object, &info);
+	if (listing->only && listing->only[0] && strcmp(listing->only, info.name) != 0)
+		return 0;
+	return listing->visit(&info, listing->argument);
+}
+
+int devices_visit(device_visitor *visit, void *argument, struct refusal *refusal)
+{
+	struct listing listing = { visit, argument, secure_getenv(RUNTIME_DEVICE_VARIABLE) };
+	const struct record request = { 0 };
+	struct control control;
+	int error = control_connect(&control, NULL, refusal);
+
+	if (error)
+		return error;
+	error = control_dump(&control, USNIC_CMD_DEV_GET, &request, list_one, &listing, refusal);
+	control_close(&control);
+	return error;
+}
+
+int device_query(struct control *control, const char *name, struct device_info *ret_info,
+		 struct refusal *refusal)
+{
+	struct record record = { 0 };
+	int error;
+
+	record_put_text(&record, USNIC_ATTR_DEV_NAME, name);
+	record_put_number(&record, USNIC_ATTR_DETAILS, true);
+	error = control_call(control, USNIC_CMD_DEV_GET, &record, &record, NULL, refusal);
+	if (!error)
+		decode(record_root(&record), ret_info);
+	record_done(&record);
+	return error;
+}
+
+const struct device_gid *device_gid_at(const struct device_info *info, uint32_t index)
+{
+	const union ibv_gid *gid = index < DEVICE_GIDS_MAX ? &info->gids[index].gid : NULL;
+
+	if (!gid || (!gid->global.subnet_prefix && !gid->global.interface_id))
+		return NULL;
+	return &info->gids[index];
+}

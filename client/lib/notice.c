@@ -1,0 +1,123 @@
+#include "client/lib/notice.h"
+
+#include <errno.h>
+
+#include "client/engine/qp.h"
+#include "client/engine/route.h"
+#include "client/lib/report.h"
+
+/* Sends and frees a request. The program may cancel this thread, but not with the lock held. */
+static int post(struct context *context, enum usnic_command command, struct record *request)
+{
+	int state;
+	int error;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	error = control_post(&context->notices, command, request);
+	pthread_setcancelstate(state, NULL);
+	record_done(request);
+	return error;
+}
+
+void notice_ask_next(struct context *context)
+{
+	struct record request = { 0 };
+
+	context->notice_unasked = post(context, USNIC_CMD_NOTICE_GET, &request) != 0;
+}
+
+int notice_ask_route(struct engine *engine, const union ibv_gid *gid, uint32_t qpn)
+{
+	struct record request = { 0 };
+
+	record_put_number(&request, USNIC_ATTR_RQPN, qpn);
+	record_put_bytes(&request, USNIC_ATTR_DGID, gid, sizeof(*gid));
+	return post(context_of_engine(engine), USNIC_CMD_ROUTE_ASK, &request);
+}
+
+void notice_qp_stopped(struct engine *engine, uint32_t qpn)
+{
+	struct record request = { 0 };
+
+	/* Only a hint: the daemon reads the error word whenever it needs the state. */
+	record_put_number(&request, USNIC_ATTR_LQPN, qpn);
+	(void)post(context_of_engine(engine), USNIC_CMD_QP_SYNC, &request);
+}
+
+static void take_link(struct engine *engine, const struct field *notice, struct fd_list *fds)
+{
+	struct link *link = NULL;
+	int error = link_get(engine, field_number(notice, USNIC_ATTR_LINK_ID, 0), &link);
+
+	if (!error && link->state != LINK_AWAITED)
+		return;
+	if (!error && fds->count != 2)
+		error = -EMFILE;
+	if (!error) {
+		error = link_attach(link, fds->fds[0], fds->fds[1],
+				    field_number(notice, USNIC_ATTR_LINK_SIDE, 0) & 1);
+		fds->fds[1] = -1;
+	}
+	if (!error)
+		return;
+	report("link to a peer", strerror(-error));
+	if (link)
+		link_take_down(link);
+}
+
+static void take_route(struct engine *engine, const struct field *notice, struct fd_list *fds)
+{
+	const struct field *link = field_find(notice, USNIC_ATTR_LINK_ID);
+	const void *gid = field_data(notice, USNIC_ATTR_DGID);
+	uint32_t link_id = link ? link->number : 0;
+
+	(void)fds;
+	if (gid)
+		route_learn(engine, gid, field_number(notice, USNIC_ATTR_RQPN, 0),
+			    link ? &link_id : NULL);
+}
+
+static void take_qp_fatal(struct engine *engine, const struct field *notice, struct fd_list *fds)
+{
+	struct qp *qp = idmap_get(&engine->qps, field_number(notice, USNIC_ATTR_LQPN, 0));
+
+	(void)fds;
+	if (qp)
+		qp_force_error(qp, field_number(notice, USNIC_ATTR_QP_GENERATION, 0));
+}
+
+static void take_device_fatal(struct engine *engine, const struct field *notice,
+			      struct fd_list *fds)
+{
+	(void)notice;
+	(void)fds;
+	engine_fail(engine);
+}
+
+static void (*const handlers[])(struct engine *, const struct field *, struct fd_list *) = {
+	[USNIC_NOTICE_LINK] = take_link,
+	[USNIC_NOTICE_ROUTE] = take_route,
+	[USNIC_NOTICE_QP_FATAL] = take_qp_fatal,
+	[USNIC_NOTICE_DEVICE_FATAL] = take_device_fatal,
+};
+
+bool notice_receive(struct context *context)
+{
+	struct fd_list fds;
+	int error = control_receive(&context->notices, &context->notice, &fds, NULL);
+
+	/* Traffic on the links that we have goes on without the daemon. */
+	if (error == -ECONNRESET)
+		return false;
+	if (!error) {
+		const struct field *notice = record_root(&context->notice);
+		uint64_t kind = field_number(notice, USNIC_ATTR_NOTICE, ARRAY_SIZE(handlers));
+
+		if (kind < ARRAY_SIZE(handlers) && handlers[kind])
+			handlers[kind](&context->engine, notice, &fds);
+		fd_list_close(&fds);
+	}
+	if (!error || context->notice_unasked)
+		notice_ask_next(context);
+	return true;
+}

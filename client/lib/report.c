@@ -1,0 +1,15 @@
+#include "client/lib/report.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void report(const char *what, const char *sentence)
+{
+	const char *quiet = secure_getenv("USNIC_QUIET");
+	int saved_errno = errno;
+
+	if (sentence[0] && !(quiet && quiet[0]))
+		fprintf(stderr, "usnic: %s: %s\n", what, sentence);
+	errno = saved_errno;
+}

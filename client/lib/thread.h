@@ -1,0 +1,15 @@
+/* The process's one progress thread, which runs while any context is open. */
+#ifndef CLIENT_LIB_THREAD_H
+#define CLIENT_LIB_THREAD_H
+
+#include "client/lib/context.h"
+
+int thread_adopt(struct context *context, struct refusal *refusal);
+/* The thread does not touch the context afterwards. It need not have been adopted. */
+void thread_release(struct context *context);
+
+/* Hooks of the engine. */
+int thread_watch_link(struct engine *engine, struct link *link, bool watch);
+void thread_set_alarm(struct engine *engine, uint64_t deadline, uint64_t period);
+
+#endif

@@ -1,0 +1,114 @@
+/* Address handles. */
+#include <stdlib.h>
+
+#include "client/verbs/verbs.h"
+#include "proto/grh.h"
+
+enum {
+	FLOW_LABEL_MAX = 0xfffff
+};
+
+static int check_address(const struct context *context, const struct ibv_ah_attr *attr,
+			 struct refusal *refusal)
+{
+	if (context->inherited)
+		return -EBADF;
+	if (attr->port_num != DEVICE_PORT)
+		return refuse(refusal, -EINVAL, "there is no port %u; the only one is %d",
+			      attr->port_num, DEVICE_PORT);
+	if (!attr->is_global)
+		return refuse(refusal, -EINVAL,
+			      "RoCE needs is_global and a GID index, such as 1 for IPv4");
+	if (!device_gid_at(&context->device, attr->grh.sgid_index))
+		return refuse(refusal, -EINVAL, "there is no GID at index %u",
+			      attr->grh.sgid_index);
+	return 0;
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct refusal refusal = { "" };
+	int error = check_address(context_of(pd->context), attr, &refusal);
+	struct ah *ah;
+
+	if (error)
+		return fail_null(__func__, error, &refusal);
+	ah = calloc(1, sizeof(*ah));
+	if (!ah)
+		return fail_null(__func__, NO_MEMORY(&refusal), &refusal);
+	ah->verbs = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	ah->address = (struct wqe_address){
+		.dgid = attr->grh.dgid,
+		.flow_label = attr->grh.flow_label & FLOW_LABEL_MAX,
+		.sgid_index = attr->grh.sgid_index,
+		.hop_limit = attr->grh.hop_limit,
+		.traffic_class = attr->grh.traffic_class,
+	};
+	atomic_fetch_add(&pd_of(pd)->address_handles, 1);
+	return &ah->verbs;
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	if (!context_of(ah->context)->inherited)
+		atomic_fetch_sub(&pd_of(ah->pd)->address_handles, 1);
+	free(container_of(ah, struct ah, verbs));
+	return 0;
+}
+
+/* The entry with that GID; else, as for a multicast group, the first of its family. */
+static int source_index_for(const struct device_info *device, const union ibv_gid *gid)
+{
+	int fallback = -1;
+
+	for (int index = 0; index < DEVICE_GIDS_MAX; index++) {
+		const struct device_gid *entry = device_gid_at(device, index);
+
+		if (entry && memcmp(entry->gid.raw, gid->raw, sizeof(gid->raw)) == 0)
+			return index;
+		if (entry && fallback < 0 && gid_is_ipv4(&entry->gid) == gid_is_ipv4(gid))
+			fallback = index;
+	}
+	return fallback;
+}
+
+int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+			struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
+{
+	struct grh_fields fields;
+	struct refusal refusal;
+	int index;
+
+	if (!(wc->wc_flags & IBV_WC_GRH) || !grh || grh_read(grh, &fields))
+		return fail_minus_one(__func__,
+				      refuse(&refusal, -EINVAL, "there is no GRH to reply to"),
+				      &refusal);
+	index = source_index_for(&context_of(context)->device, &fields.dgid);
+	if (index < 0)
+		return fail_minus_one(
+			__func__, refuse(&refusal, -ENOENT, "the port has no GID to reply from"),
+			&refusal);
+	*ah_attr = (struct ibv_ah_attr){
+		.grh = {
+			.dgid = fields.sgid,
+			.flow_label = fields.flow_label,
+			.sgid_index = index,
+			.hop_limit = UINT8_MAX,
+			.traffic_class = fields.traffic_class,
+		},
+		.sl = wc->sl,
+		.is_global = 1,
+		.port_num = port_num,
+	};
+	return 0;
+}
+
+struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
+				     uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+
+	if (ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr))
+		return NULL;
+	return ibv_create_ah(pd, &attr);
+}

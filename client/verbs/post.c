@@ -1,0 +1,208 @@
+/* Posting work requests: as lists, and one field at a time through the ibv_wr_* calls. */
+#include <inttypes.h>
+
+#include "client/verbs/verbs.h"
+
+int verbs_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct qp *qp = qp_of(verbs);
+	struct refusal refusal;
+	int error = qp->engine->broken;
+
+	refusal.text[0] = '\0';
+	if (unlikely(error)) {
+		*bad = wr;
+	} else {
+		engine_enter(qp->engine);
+		error = qp_post_recv(qp, wr, bad, &refusal);
+		engine_leave(qp->engine);
+	}
+	return likely(!error) ? 0 : fail_errno("ibv_post_recv", error, &refusal);
+}
+
+int verbs_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct verbs_qp *whole = verbs_qp_of(verbs);
+	struct qp *qp = &whole->qp;
+	struct refusal refusal;
+	int error = qp->engine->broken;
+
+	refusal.text[0] = '\0';
+	if (unlikely(error)) {
+		*bad = wr;
+		return fail_errno("ibv_post_send", error, &refusal);
+	}
+	if (whole->extended)
+		pthread_mutex_lock(&whole->batch_mutex);
+	engine_enter(qp->engine);
+	error = qp_post_send(qp, wr, bad, &refusal);
+	engine_leave(qp->engine);
+	if (whole->extended)
+		pthread_mutex_unlock(&whole->batch_mutex);
+	return likely(!error) ? 0 : fail_errno("ibv_post_send", error, &refusal);
+}
+
+static struct verbs_qp *batch_of(struct ibv_qp_ex *extended)
+{
+	return verbs_qp_of(&extended->qp_base);
+}
+
+/* After the first error, the rest of the batch is ignored. */
+static void check(struct verbs_qp *batch, int error)
+{
+	if (likely(!error))
+		return;
+	batch->batch_error = error;
+	batch->wqe = NULL;
+}
+
+static void wr_start(struct ibv_qp_ex *extended)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	pthread_mutex_lock(&batch->batch_mutex);
+	batch->staged = 0;
+	batch->wqe = NULL;
+	batch->batch_error = batch->qp.engine->broken;
+	batch->refusal.text[0] = '\0';
+}
+
+static void wr_abort(struct ibv_qp_ex *extended)
+{
+	pthread_mutex_unlock(&batch_of(extended)->batch_mutex);
+}
+
+static int wr_complete(struct ibv_qp_ex *extended)
+{
+	struct verbs_qp *batch = batch_of(extended);
+	struct qp *qp = &batch->qp;
+	int error = batch->batch_error;
+
+	if (likely(!error)) {
+		engine_enter(qp->engine);
+		error = qp_publish_sends(qp, batch->staged, &batch->refusal);
+		engine_leave(qp->engine);
+	}
+	if (unlikely(error))
+		error = fail_errno("ibv_wr_complete", error, &batch->refusal);
+	pthread_mutex_unlock(&batch->batch_mutex);
+	return error;
+}
+
+static struct send_wqe *begin(struct ibv_qp_ex *extended, uint32_t opcode, uint32_t immediate)
+{
+	const struct wqe_head head = { extended->wr_id, opcode, extended->wr_flags, immediate };
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (likely(!batch->batch_error))
+		check(batch,
+		      wqe_begin(&batch->qp, batch->staged++, &head, &batch->wqe, &batch->refusal));
+	return batch->wqe;
+}
+
+static struct send_wqe *begin_remote(struct ibv_qp_ex *extended, uint32_t opcode, uint32_t key,
+				     uint64_t address, uint32_t immediate)
+{
+	struct send_wqe *wqe = begin(extended, opcode, immediate);
+
+	if (likely(wqe)) {
+		wqe->remote.address = address;
+		wqe->remote.key = key;
+	}
+	return wqe;
+}
+
+static void wr_send(struct ibv_qp_ex *extended)
+{
+	begin(extended, IBV_WR_SEND, 0);
+}
+
+static void wr_send_imm(struct ibv_qp_ex *extended, __be32 immediate)
+{
+	begin(extended, IBV_WR_SEND_WITH_IMM, immediate);
+}
+
+static void wr_rdma_write(struct ibv_qp_ex *extended, uint32_t key, uint64_t address)
+{
+	begin_remote(extended, IBV_WR_RDMA_WRITE, key, address, 0);
+}
+
+static void wr_rdma_write_imm(struct ibv_qp_ex *extended, uint32_t key, uint64_t address,
+			      __be32 immediate)
+{
+	begin_remote(extended, IBV_WR_RDMA_WRITE_WITH_IMM, key, address, immediate);
+}
+
+static void wr_rdma_read(struct ibv_qp_ex *extended, uint32_t key, uint64_t address)
+{
+	begin_remote(extended, IBV_WR_RDMA_READ, key, address, 0);
+}
+
+static void wr_set_ud_addr(struct ibv_qp_ex *extended, struct ibv_ah *ah, uint32_t qpn,
+			   uint32_t qkey)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (likely(batch->wqe) && batch->qp.service == SERVICE_UD)
+		check(batch,
+		      wqe_set_destination(&batch->qp, batch->wqe, ah, qpn, qkey, &batch->refusal));
+}
+
+static void wr_set_sge_list(struct ibv_qp_ex *extended, size_t count, const struct ibv_sge *sges)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (likely(batch->wqe))
+		check(batch, wqe_set_sges(&batch->qp, batch->wqe, sges, count, &batch->refusal));
+}
+
+static void wr_set_sge(struct ibv_qp_ex *extended, uint32_t key, uint64_t address, uint32_t length)
+{
+	wr_set_sge_list(extended, 1, &(struct ibv_sge){ address, length, key });
+}
+
+static void wr_set_inline_data(struct ibv_qp_ex *extended, void *data, size_t length)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (likely(batch->wqe))
+		check(batch, wqe_add_inline(&batch->qp, batch->wqe, data, length, &batch->refusal));
+}
+
+static void wr_set_inline_data_list(struct ibv_qp_ex *extended, size_t count,
+				    const struct ibv_data_buf *buffers)
+{
+	for (size_t i = 0; i < count; i++)
+		wr_set_inline_data(extended, buffers[i].addr, buffers[i].length);
+}
+
+void install_send_methods(struct ibv_qp_ex *extended)
+{
+	extended->wr_start = wr_start;
+	extended->wr_complete = wr_complete;
+	extended->wr_abort = wr_abort;
+	extended->wr_send = wr_send;
+	extended->wr_send_imm = wr_send_imm;
+	extended->wr_rdma_write = wr_rdma_write;
+	extended->wr_rdma_write_imm = wr_rdma_write_imm;
+	extended->wr_rdma_read = wr_rdma_read;
+	extended->wr_set_ud_addr = wr_set_ud_addr;
+	extended->wr_set_sge = wr_set_sge;
+	extended->wr_set_sge_list = wr_set_sge_list;
+	extended->wr_set_inline_data = wr_set_inline_data;
+	extended->wr_set_inline_data_list = wr_set_inline_data_list;
+}
+
+int check_send_operations(enum ibv_qp_type type, uint64_t operations, struct refusal *refusal)
+{
+	unsigned int service = SERVICE_BIT(service_of_qp_type(type));
+
+	/* The flag of each operation is the bit at its opcode. */
+	for (unsigned int opcode = 0; opcode < REQUEST_OPCODES; opcode++)
+		if (request_table[opcode].services & service)
+			operations &= ~(UINT64_C(1) << opcode);
+	if (!operations)
+		return 0;
+	return refuse(refusal, -EOPNOTSUPP,
+		      "this type of QP does not support send_ops_flags %#" PRIx64, operations);
+}

@@ -1,0 +1,142 @@
+/* Modifying and querying QPs. The daemon judges a modify; the engine then applies it. */
+#include "client/verbs/verbs.h"
+
+#define FIELD(bit, attribute, member)                                                              \
+	{                                                                                          \
+		(bit), USNIC_ATTR_##attribute, offsetof(struct ibv_qp_attr, member),               \
+			sizeof(((struct ibv_qp_attr *)NULL)->member)                               \
+	}
+
+static const struct modify_field {
+	int bit;
+	enum usnic_attribute attribute;
+	size_t offset;
+	size_t size;
+} modify_fields[] = {
+	FIELD(IBV_QP_STATE, QP_STATE, qp_state),
+	FIELD(IBV_QP_CUR_STATE, QP_CUR_STATE, cur_qp_state),
+	FIELD(IBV_QP_ACCESS_FLAGS, ACCESS, qp_access_flags),
+	FIELD(IBV_QP_PKEY_INDEX, PKEY_INDEX, pkey_index),
+	FIELD(IBV_QP_PORT, PORT, port_num),
+	FIELD(IBV_QP_QKEY, QKEY, qkey),
+	FIELD(IBV_QP_AV, IS_GLOBAL, ah_attr.is_global),
+	FIELD(IBV_QP_AV, AV_PORT, ah_attr.port_num),
+	FIELD(IBV_QP_AV, SGID_INDEX, ah_attr.grh.sgid_index),
+	FIELD(IBV_QP_AV, FLOW_LABEL, ah_attr.grh.flow_label),
+	FIELD(IBV_QP_AV, HOP_LIMIT, ah_attr.grh.hop_limit),
+	FIELD(IBV_QP_AV, TRAFFIC_CLASS, ah_attr.grh.traffic_class),
+	FIELD(IBV_QP_TIMEOUT, TIMEOUT, timeout),
+	FIELD(IBV_QP_RETRY_CNT, RETRY_CNT, retry_cnt),
+	FIELD(IBV_QP_RNR_RETRY, RNR_RETRY, rnr_retry),
+	FIELD(IBV_QP_RQ_PSN, RQ_PSN, rq_psn),
+	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, MAX_RD_ATOMIC, max_rd_atomic),
+	FIELD(IBV_QP_MIN_RNR_TIMER, MIN_RNR_TIMER, min_rnr_timer),
+	FIELD(IBV_QP_SQ_PSN, SQ_PSN, sq_psn),
+	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+	FIELD(IBV_QP_PATH_MIG_STATE, PATH_MIG_STATE, path_mig_state),
+	FIELD(IBV_QP_DEST_QPN, RQPN, dest_qp_num),
+};
+
+static uint32_t value_of(const struct ibv_qp_attr *attr, const struct modify_field *field)
+{
+	const void *member = (const char *)attr + field->offset;
+
+	if (field->size == sizeof(uint8_t))
+		return *(const uint8_t *)member;
+	if (field->size == sizeof(uint16_t))
+		return *(const uint16_t *)member;
+	return *(const uint32_t *)member;
+}
+
+static void put_modify(struct record *request, const struct ibv_qp *qp,
+		       const struct ibv_qp_attr *attr, int mask)
+{
+	record_put_number(request, USNIC_ATTR_LQPN, qp->handle);
+	record_put_number(request, USNIC_ATTR_QP_MASK, (uint32_t)mask);
+	for (size_t i = 0; i < ARRAY_SIZE(modify_fields); i++)
+		if (mask & modify_fields[i].bit)
+			record_put_number(request, modify_fields[i].attribute,
+					  value_of(attr, &modify_fields[i]));
+	if (mask & IBV_QP_AV)
+		record_put_bytes(request, USNIC_ATTR_DGID, &attr->ah_attr.grh.dgid,
+				 sizeof(union ibv_gid));
+	if (mask & IBV_QP_PATH_MTU)
+		record_put_number(request, USNIC_ATTR_PATH_MTU, mtu_to_bytes(attr->path_mtu));
+}
+
+static int apply_reply(struct context *context, struct qp *qp, const struct ibv_qp_attr *attr,
+		       int mask, struct refusal *refusal)
+{
+	const struct field *link_id = field_find(record_root(&context->record), USNIC_ATTR_LINK_ID);
+	struct link *link = NULL;
+	int error = link_id ? link_get(qp->engine, link_id->number, &link) : 0;
+
+	qp_modify(qp, attr, mask, context_reply(context, USNIC_ATTR_QP_GENERATION), link);
+	if (!error)
+		return 0;
+	/* The daemon has moved on, so the QP cannot stay as it was. */
+	qp_fail(qp, IBV_WC_FATAL_ERR);
+	return refuse(refusal, error, "cannot make the link to the peer, so the QP is in ERR: %s",
+		      strerror(-error));
+}
+
+int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask)
+{
+	struct context *context = context_of(verbs->context);
+	struct refusal refusal = { "" };
+	struct qp *qp = qp_of(verbs);
+	int error;
+
+	put_modify(context_begin(context), verbs, attr, attr_mask);
+	engine_enter(qp->engine);
+	error = qp_prepare_modify(qp, attr, attr_mask) ? NO_MEMORY(&refusal) : 0;
+	engine_leave(qp->engine);
+	if (!error)
+		error = context_call(context, USNIC_CMD_QP_SET, &refusal);
+	if (!error) {
+		engine_enter(qp->engine);
+		error = apply_reply(context, qp, attr, attr_mask, &refusal);
+		verbs->state = qp->state;
+		engine_leave(qp->engine);
+	}
+	context_end(context);
+	return error ? fail_errno(__func__, error, &refusal) : 0;
+}
+
+int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask,
+		 struct ibv_qp_init_attr *init_attr)
+{
+	struct qp *qp = qp_of(verbs);
+
+	if (qp->engine->broken)
+		return errno = -qp->engine->broken;
+	engine_enter(qp->engine);
+	*attr = qp->attr;
+	attr->qp_state = qp->state;
+	attr->cur_qp_state = qp->state;
+	attr->sq_psn = qp->header->sq_psn;
+	attr->rq_psn = qp->header->rq_psn;
+	if (attr_mask & IBV_QP_STATE)
+		verbs->state = qp->state;
+	engine_leave(qp->engine);
+
+	*init_attr = (struct ibv_qp_init_attr){
+		.qp_context = verbs->qp_context,
+		.send_cq = verbs->send_cq,
+		.recv_cq = verbs->recv_cq,
+		.srq = verbs->srq,
+		.cap = attr->cap,
+		.qp_type = verbs->qp_type,
+		.sq_sig_all = qp->signal_all,
+	};
+	return 0;
+}
+
+/* The last word of a packet is stored last, but the bytes before it come in any order. */
+int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	(void)qp;
+	(void)op;
+	(void)flags;
+	return 0;
+}

@@ -1,0 +1,226 @@
+/* What a device and its port say about themselves. */
+#include <endian.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "client/verbs/verbs.h"
+
+#undef ibv_query_port
+
+/* In InfiniBand's codes: 4X EDR, that is 100 Gbit/s, about what the local link carries. */
+enum {
+	WIDTH_4X = 2,
+	SPEED_EDR = 32
+};
+/* As an exponent, like a QP's timeout: about 130 ms. */
+enum {
+	ACK_DELAY = 15
+};
+
+/* The caller's headers may be older than ours, or newer. */
+static void copy_sized(void *to, size_t size, const void *from, size_t our_size)
+{
+	memset(to, 0, size);
+	memcpy(to, from, MIN(size, our_size));
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	const struct device_info *device = &context_of(context)->device;
+
+	*device_attr = (struct ibv_device_attr){
+		.node_guid = htobe64(device->guid),
+		.sys_image_guid = htobe64(device->image_guid),
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~(uint64_t)(sysconf(_SC_PAGESIZE) - 1),
+		.vendor_id = device->vendor_id,
+		.vendor_part_id = device->part_id,
+		.max_qp = (int)device->max_qp,
+		.max_qp_wr = DEVICE_WR_MAX,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.max_sge = DEVICE_SGE_MAX,
+		.max_sge_rd = DEVICE_SGE_MAX,
+		.max_cq = (int)device->max_cq,
+		.max_cqe = DEVICE_CQE_MAX,
+		.max_mr = (int)device->max_mr,
+		.max_pd = (int)device->max_pd,
+		.max_qp_rd_atom = DEVICE_RD_ATOMIC_MAX,
+		.max_res_rd_atom = (int)MIN((uint64_t)device->max_qp * DEVICE_RD_ATOMIC_MAX,
+					    (uint64_t)INT_MAX),
+		.max_qp_init_rd_atom = DEVICE_RD_ATOMIC_MAX,
+		.atomic_cap = IBV_ATOMIC_NONE,
+		.max_ah = INT_MAX,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = ACK_DELAY,
+		.phys_port_cnt = 1,
+	};
+	(void)snprintf(device_attr->fw_ver, sizeof(device_attr->fw_ver), "%s", device->version);
+	return 0;
+}
+
+int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_device_ex_input *input,
+			  struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex all = { .phys_port_cnt_ex = 1 };
+
+	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
+		return EINVAL;
+	ibv_query_device(verbs, &all.orig_attr);
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	copy_sized(attr, size, &all, sizeof(all));
+	return 0;
+}
+
+static int check_port(uint32_t port, struct refusal *refusal)
+{
+	if (port == DEVICE_PORT)
+		return 0;
+	return refuse(refusal, -EINVAL, "there is no port %u; the only one is %d", port,
+		      DEVICE_PORT);
+}
+
+int verbs_query_port(struct ibv_context *verbs, uint8_t port, struct ibv_port_attr *attr,
+		     size_t size)
+{
+	const struct context *context = context_of(verbs);
+	const struct ibv_port_attr all = {
+		.state = context->device.port_state,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = mtu_from_bytes(context->device.mtu),
+		.gid_tbl_len = DEVICE_GIDS_MAX,
+		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+		.max_msg_sz = DEVICE_MESSAGE_MAX,
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_EDR,
+		.phys_state = context->device.physical_state,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+	struct refusal refusal;
+	int error = check_port(port, &refusal);
+
+	if (error)
+		return fail_errno("ibv_query_port", error, &refusal);
+	copy_sized(attr, size, &all, sizeof(all));
+	return 0;
+}
+
+/* The exported call takes the structure as it was before it had flags. */
+int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+		   struct _compat_ibv_port_attr *port_attr)
+{
+	return verbs_query_port(context, port_num, (struct ibv_port_attr *)port_attr,
+				offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+static int check_gid_index(uint32_t port, uint32_t index, struct refusal *refusal)
+{
+	if (index >= DEVICE_GIDS_MAX)
+		return refuse(refusal, -EINVAL, "GID index %d is beyond the table of %d",
+			      (int)index, DEVICE_GIDS_MAX);
+	return check_port(port, refusal);
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+{
+	struct refusal refusal;
+	int error = check_gid_index(port_num, index, &refusal);
+
+	if (error)
+		return fail_minus_one(__func__, error, &refusal);
+	*gid = context_of(context)->device.gids[index].gid;
+	return 0;
+}
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
+		       enum ibv_gid_type_sysfs *type)
+{
+	struct refusal refusal;
+	int error = check_gid_index(port_num, index, &refusal);
+
+	if (error)
+		return fail_minus_one(__func__, error, &refusal);
+	/* An unused entry has the type with value 0. */
+	*type = device_gid_at(&context_of(context)->device, index) ? IBV_GID_TYPE_SYSFS_ROCE_V2
+								   : IBV_GID_TYPE_SYSFS_IB_ROCE_V1;
+	return 0;
+}
+
+static bool describe_gid(struct ibv_context *verbs, uint32_t index, struct ibv_gid_entry *ret_entry)
+{
+	const struct device_gid *gid = device_gid_at(&context_of(verbs)->device, index);
+
+	if (gid)
+		*ret_entry = (struct ibv_gid_entry){ gid->gid, index, DEVICE_PORT,
+						     IBV_GID_TYPE_ROCE_V2, gid->netdev_index };
+	return gid;
+}
+
+int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+		      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry found;
+	struct refusal refusal;
+	int error = check_gid_index(port_num, gid_index, &refusal);
+
+	if (!error && (flags || entry_size < sizeof(found)))
+		error = refuse(&refusal, -EINVAL, "the flags must be 0, and the entry whole");
+	if (error)
+		return fail_errno("ibv_query_gid_ex", error, &refusal);
+	if (!describe_gid(context, gid_index, &found))
+		return errno = ENODATA;
+	copy_sized(entry, entry_size, &found, sizeof(found));
+	return 0;
+}
+
+ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+			     size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry found[DEVICE_GIDS_MAX];
+	struct refusal refusal;
+	size_t count = 0;
+	int error = 0;
+
+	for (uint32_t index = 0; index < DEVICE_GIDS_MAX; index++)
+		count += describe_gid(context, index, &found[count]);
+	if (flags || entry_size < sizeof(found[0]))
+		error = refuse(&refusal, -EINVAL, "the flags must be 0, and the entries whole");
+	else if (count > max_entries)
+		error = refuse(&refusal, -EINVAL, "there are %zu GIDs, and room for %zu", count,
+			       max_entries);
+	if (error)
+		return -fail_errno("ibv_query_gid_table", error, &refusal);
+	for (size_t i = 0; i < count; i++)
+		copy_sized((char *)entries + i * entry_size, entry_size, &found[i],
+			   sizeof(found[i]));
+	return (ssize_t)count;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	struct refusal refusal;
+	int error = check_port(port_num, &refusal);
+
+	(void)context;
+	if (!error && index != 0)
+		error = refuse(&refusal, -EINVAL, "P_Key index %d is beyond the table of 1", index);
+	if (error)
+		return fail_minus_one(__func__, error, &refusal);
+	*pkey = htobe16(DEVICE_PKEY);
+	return 0;
+}
+
+int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	__be16 only;
+
+	if (ibv_query_pkey(context, port_num, 0, &only))
+		return -1;
+	if (pkey == only)
+		return 0;
+	errno = ENOENT;
+	return -1;
+}

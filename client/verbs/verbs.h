@@ -1,0 +1,115 @@
+/* What the files that implement the verbs share. */
+#ifndef CLIENT_VERBS_VERBS_H
+#define CLIENT_VERBS_VERBS_H
+
+#include <errno.h>
+
+#include "client/engine/qp.h"
+#include "client/lib/context.h"
+#include "client/lib/report.h"
+
+/* Verbs have three ways to fail. Each of these reports the sentence and sets errno. */
+static inline int fail_errno(const char *call, int error, const struct refusal *refusal)
+{
+	report(call, refusal->text);
+	errno = -error;
+	return -error;
+}
+
+static inline void *fail_null(const char *call, int error, const struct refusal *refusal)
+{
+	fail_errno(call, error, refusal);
+	return NULL;
+}
+
+static inline int fail_minus_one(const char *call, int error, const struct refusal *refusal)
+{
+	fail_errno(call, error, refusal);
+	return -1;
+}
+
+/* Programs pick one for each core; here they are all the same. */
+enum {
+	COMPLETION_VECTORS = 64
+};
+
+#define NO_MEMORY(refusal) refuse((refusal), -ENOMEM, "this process is out of memory")
+
+struct pd {
+	struct ibv_pd verbs;
+	atomic_uint address_handles;
+};
+
+static inline struct pd *pd_of(struct ibv_pd *verbs)
+{
+	return container_of(verbs, struct pd, verbs);
+}
+
+static inline struct cq *cq_of(struct ibv_cq *verbs)
+{
+	return container_of(verbs, struct cq, verbs);
+}
+
+struct verbs_qp {
+	struct qp qp;
+	/* Whether it was made for the ibv_wr_* calls. The rest is theirs, from start to complete.
+	 */
+	bool extended;
+	pthread_mutex_t batch_mutex;
+	uint32_t staged;
+	/* The request being built, or NULL once the batch has failed. */
+	struct send_wqe *wqe;
+	int batch_error;
+	struct refusal refusal;
+};
+
+static inline struct verbs_qp *verbs_qp_of(struct ibv_qp *verbs)
+{
+	return container_of(verbs, struct verbs_qp, qp.verbs);
+}
+
+static inline struct qp *qp_of(struct ibv_qp *verbs)
+{
+	return &verbs_qp_of(verbs)->qp;
+}
+
+/* Objects from another context would mean nothing to the daemon, or something else. */
+static inline int check_same_context(const struct ibv_context *context,
+				     const struct ibv_context *other, const char *what,
+				     struct refusal *refusal)
+{
+	if (context == other)
+		return 0;
+	return refuse(refusal, -EINVAL, "the %s belongs to another context", what);
+}
+
+/* events.c: withdraws an object's undelivered events, and waits until the rest are acknowledged. */
+struct event_tally {
+	pthread_mutex_t *mutex;
+	pthread_cond_t *condition;
+	const uint32_t *delivered;
+	uint32_t *acknowledged;
+};
+
+void events_retire(const struct context *context, struct event_queue *queue, const void *object,
+		   struct event_tally tally);
+void events_acknowledge(struct event_tally tally, unsigned int count);
+struct event_tally cq_async_tally(struct cq *cq);
+struct event_tally qp_async_tally(struct qp *qp);
+
+/* The methods of a context, each in the file of its object. */
+int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_device_ex_input *input,
+			  struct ibv_device_attr_ex *attr, size_t size);
+int verbs_query_port(struct ibv_context *verbs, uint8_t port, struct ibv_port_attr *attr,
+		     size_t size);
+int verbs_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *completions);
+int verbs_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr);
+int verbs_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int verbs_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+/* post.c: gives a QP its ibv_wr_* methods; -EOPNOTSUPP if its type lacks one of the operations. */
+int check_send_operations(enum ibv_qp_type type, uint64_t operations, struct refusal *refusal);
+void install_send_methods(struct ibv_qp_ex *extended);
+
+#endif
