@@ -40,8 +40,8 @@ struct snapshot {
 	struct indices indices;
 	bool has_first;
 	bool has_last;
-	union entry first;
-	union entry last;
+	union entry *first;
+	union entry *last;
 };
 
 static void describe_send(const union entry *entry, struct record *record)
@@ -103,8 +103,8 @@ static bool attempt(const struct ring *ring, struct snapshot *snapshot)
 	if (pending > ring->layout.size)
 		return false;
 	if (pending) {
-		snapshot->has_first = read_entry(ring, indices->cidx, &snapshot->first);
-		snapshot->has_last = read_entry(ring, indices->pidx - 1, &snapshot->last);
+		snapshot->has_first = read_entry(ring, indices->cidx, snapshot->first);
+		snapshot->has_last = read_entry(ring, indices->pidx - 1, snapshot->last);
 		if (!snapshot->has_first || !snapshot->has_last)
 			return false;
 	}
@@ -129,7 +129,8 @@ static void put_entry(const struct ring *ring, enum usnic_attribute attribute, u
 static void put_ring(const struct ring *ring, struct record *record)
 {
 	const uint32_t size = ring->layout.size;
-	struct snapshot snapshot;
+	union entry first, last;
+	struct snapshot snapshot = { .first = &first, .last = &last };
 	const struct indices *indices = &snapshot.indices;
 	uint32_t pending;
 
@@ -144,9 +145,9 @@ static void put_ring(const struct ring *ring, struct record *record)
 		record_put_number(record, USNIC_ATTR_RING_HELD,
 				  MIN(indices->cidx - indices->sq_released, size - pending));
 	if (snapshot.has_first)
-		put_entry(ring, USNIC_ATTR_FIRST, indices->cidx, &snapshot.first, record);
+		put_entry(ring, USNIC_ATTR_FIRST, indices->cidx, snapshot.first, record);
 	if (snapshot.has_last)
-		put_entry(ring, USNIC_ATTR_LAST, indices->pidx - 1, &snapshot.last, record);
+		put_entry(ring, USNIC_ATTR_LAST, indices->pidx - 1, snapshot.last, record);
 }
 
 void snapshot_qp(const struct qp *qp, struct record *record)
