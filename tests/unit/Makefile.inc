@@ -1,0 +1,27 @@
+
+check_PROGRAMS += tests/unit/test_qp_states
+tests_unit_test_qp_states_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+
+core_fixture = tests/unit/core_fixture.c tests/unit/core_fixture.h
+core_test_libs = daemon/core/libcore.la $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/test_core_resources
+tests_unit_test_core_resources_SOURCES = tests/unit/test_core_resources.c $(core_fixture)
+tests_unit_test_core_resources_LDADD = $(core_test_libs)
+
+check_PROGRAMS += tests/unit/test_core_ledger
+tests_unit_test_core_ledger_SOURCES = tests/unit/test_core_ledger.c $(core_fixture)
+tests_unit_test_core_ledger_LDADD = $(core_test_libs)
+
+check_PROGRAMS += tests/unit/test_core_snapshot
+tests_unit_test_core_snapshot_SOURCES = tests/unit/test_core_snapshot.c $(core_fixture)
+tests_unit_test_core_snapshot_LDADD = $(core_test_libs)
+tests_unit_test_core_snapshot_LDFLAGS = -Wl,--wrap=pread
+
+check_PROGRAMS += tests/unit/test_core_failures
+tests_unit_test_core_failures_SOURCES = tests/unit/test_core_failures.c $(core_fixture)
+tests_unit_test_core_failures_LDADD = $(core_test_libs)
+tests_unit_test_core_failures_LDFLAGS = \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=memfd_create,--wrap=ftruncate,--wrap=fcntl \
+	-Wl,--wrap=fstat,--wrap=socketpair,--wrap=getrandom,--wrap=getifaddrs \
+	-Wl,--wrap=posix_fallocate,--wrap=mremap
