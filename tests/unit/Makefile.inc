@@ -25,3 +25,9 @@ tests_unit_test_core_failures_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=memfd_create,--wrap=ftruncate,--wrap=fcntl \
 	-Wl,--wrap=fstat,--wrap=socketpair,--wrap=getrandom,--wrap=getifaddrs \
 	-Wl,--wrap=posix_fallocate,--wrap=mremap
+
+check_PROGRAMS += tests/unit/test_filter tests/unit/test_text
+tests_unit_test_filter_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_test_filter_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+tests_unit_test_text_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_test_text_LDADD = common/libcommon.la $(CMOCKA_LIBS)
