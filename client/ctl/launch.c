@@ -230,9 +230,14 @@ int launch_shared(struct lease *lease, struct refusal *refusal)
 		bool in_transition =
 			error == -EBUSY || error == -ECONNREFUSED || error == -ECONNRESET;
 
-		if (!in_transition || monotonic_ns() > deadline)
-			return error;
-		poll(NULL, 0, RETRY_PAUSE_MS);
+		if (in_transition && monotonic_ns() < deadline) {
+			poll(NULL, 0, RETRY_PAUSE_MS);
+			continue;
+		}
+		/* No daemon came to take the directory over; this spares one that has files. */
+		if (error && made_dir)
+			(void)rmdir(lease->dir.path);
+		return error;
 	}
 }
 
