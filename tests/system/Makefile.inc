@@ -1,3 +1,42 @@
 check_PROGRAMS += tests/system/holder
 tests_system_holder_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
 tests_system_holder_LDADD = $(LIBIBVERBS_LIBS)
+# Linked with the distribution's libibverbs, as any program is; `usnicctl run` swaps ours in.
+check_LTLIBRARIES = tests/system/librig.la
+tests_system_librig_la_SOURCES = \
+	tests/system/rig/case.c \
+	tests/system/rig/objects.c \
+	tests/system/rig/others.c \
+	tests/system/rig/rig.h \
+	tests/system/rig/work.c
+tests_system_librig_la_LIBADD = $(CMOCKA_LIBS) $(LIBIBVERBS_LIBS)
+
+check_PROGRAMS += tests/system/test_concurrency
+tests_system_test_concurrency_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_events
+tests_system_test_events_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_footprint
+tests_system_test_footprint_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_memory
+tests_system_test_memory_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_protection
+tests_system_test_protection_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_queues
+tests_system_test_queues_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_rc
+tests_system_test_rc_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_rc_retry
+tests_system_test_rc_retry_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_refusals
+tests_system_test_refusals_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_ud
+tests_system_test_ud_LDADD = tests/system/librig.la
