@@ -138,11 +138,19 @@ def test_vf_details_list_every_slot(daemon, held):
     assert [f"WQ[{len(send_slots) - 1}]", "off", *["N/A"] * 5] in rows
 
 
+def test_an_unused_vf_is_shown_only_by_its_index(daemon):
+    assert daemon.json("vf") == []
+    (vf,) = daemon.json("vf", "vf", 7, "-d")
+    assert_has(vf, vf=7, wq_used=0, pid=None)
+    assert vf["slots"] and not any(slot["in_use"] for slot in vf["slots"])
+
+
 def another_value(key, value):
     if isinstance(value, bool):
         return not value
     if isinstance(value, int):
-        return value + 1000
+        # Beyond the last VF too: one that exists is shown by its index even when unused.
+        return value + 100000
     if key in HEX_FIELDS:
         return f"{int(value, 16) ^ 1:x}"
     others = {"node_type": "rnic", "physical_state": "POLLING", "path-mig-state": "REARM"}
