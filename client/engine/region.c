@@ -1,6 +1,6 @@
 #include "client/engine/region.h"
 
-#include <string.h>
+#include "client/engine/copy.h"
 
 int region_add(struct engine *engine, struct region *region)
 {
@@ -10,26 +10,6 @@ int region_add(struct engine *engine, struct region *region)
 void region_remove(struct engine *engine, struct region *region)
 {
 	idmap_remove(&engine->regions, region->key >> KEY_TAG_BITS);
-}
-
-void copy_in_order(char *to, const char *from, size_t length)
-{
-	size_t tail = length >= sizeof(uint64_t)   ? sizeof(uint64_t)
-		      : length >= sizeof(uint32_t) ? sizeof(uint32_t)
-						   : MIN(length, 1U);
-	size_t body = length - tail;
-
-	if (body) {
-		memcpy(to, from, body);
-		atomic_thread_fence(memory_order_release);
-	}
-	/* With constant sizes, each of these is one store. */
-	if (tail == sizeof(uint64_t))
-		memcpy(to + body, from + body, sizeof(uint64_t));
-	else if (tail == sizeof(uint32_t))
-		memcpy(to + body, from + body, sizeof(uint32_t));
-	else if (tail)
-		to[body] = from[body];
 }
 
 /* Gathers into `to`, or else scatters `from`. */
@@ -54,7 +34,7 @@ static inline bool sge_copy(const struct engine *engine, const struct sge_list *
 		if (unlikely(!memory))
 			return false;
 		if (to)
-			memcpy(to + done, memory, part);
+			copy_payload(to + done, memory, part);
 		else
 			copy_in_order(memory, from + done, part);
 		done += part;

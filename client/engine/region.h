@@ -54,7 +54,4 @@ bool sge_gather(const struct engine *engine, const struct sge_list *list, uint32
 bool sge_scatter(const struct engine *engine, const struct sge_list *list, uint32_t offset,
 		 const char *from, uint32_t length);
 
-/* Copies so that a program which watches the last byte, or word, then finds all the others. */
-void copy_in_order(char *to, const char *from, size_t length);
-
 #endif

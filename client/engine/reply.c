@@ -2,6 +2,7 @@
  * What a reliable responder sends. Replies wait here until the link has room, so that receiving
  * never has to stop: first the answers, in order, then one acknowledgement for all the rest.
  */
+#include "client/engine/copy.h"
 #include "client/engine/qp.h"
 
 static const uint8_t read_responses[TRAIT_ONLY + 1] = {
@@ -131,7 +132,7 @@ static int send_read_response(struct qp *qp, struct answer *answer)
 			qp_fail(qp, IBV_WC_REM_ACCESS_ERR);
 			return 0;
 		}
-		memcpy(space.payload, source, length);
+		copy_payload(space.payload, source, length);
 	}
 	packet.length = length;
 	qp_transmit(qp, qp->link, &space, &packet);

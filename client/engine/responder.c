@@ -3,6 +3,7 @@
  * end it with an outcome; one table then says what each outcome means for the peer, the receive
  * and the QP.
  */
+#include "client/engine/copy.h"
 #include "client/engine/qp.h"
 
 enum outcome {

@@ -1,0 +1,46 @@
+/* Copies into and out of a link's memory. */
+#ifndef CLIENT_ENGINE_COPY_H
+#define CLIENT_ENGINE_COPY_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "common/util.h"
+
+enum {
+	COPY_BULK_MIN = 2048
+};
+
+void copy_bulk(char *to, const char *from, size_t length);
+
+static inline void copy_payload(char *to, const char *from, size_t length)
+{
+	if (length >= COPY_BULK_MIN)
+		copy_bulk(to, from, length);
+	else
+		memcpy(to, from, length);
+}
+
+/* Copies so that a program which watches the last byte, or word, then finds all the others. */
+static inline void copy_in_order(char *to, const char *from, size_t length)
+{
+	size_t tail = length >= sizeof(uint64_t)   ? sizeof(uint64_t)
+		      : length >= sizeof(uint32_t) ? sizeof(uint32_t)
+						   : MIN(length, 1U);
+	size_t body = length - tail;
+
+	if (body) {
+		copy_payload(to, from, body);
+		atomic_thread_fence(memory_order_release);
+	}
+	/* With constant sizes, each of these is one store. */
+	if (tail == sizeof(uint64_t))
+		memcpy(to + body, from + body, sizeof(uint64_t));
+	else if (tail == sizeof(uint32_t))
+		memcpy(to + body, from + body, sizeof(uint32_t));
+	else if (tail)
+		to[body] = from[body];
+}
+
+#endif
