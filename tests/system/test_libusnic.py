@@ -1,0 +1,57 @@
+"""libusnic, as a program built against the installed header and library meets it."""
+
+import os
+
+import pytest
+from support import wait_until
+
+PROGRAM = r"""
+#include <stdio.h>
+#include <usnic/usnic.h>
+
+int main(int argc, char **argv)
+{
+	struct usnic_context *context = NULL;
+	int error = usnic_open(argc > 1 ? argv[1] : NULL, &context);
+
+	printf("%d %s\n", error, error ? usnic_last_error() : usnic_device_name(context));
+	fflush(stdout);
+	getchar();
+	usnic_close(context);
+	puts("closed");
+	fflush(stdout);
+	getchar();
+	return 0;
+}
+"""
+
+
+@pytest.fixture
+def program(paths, processes, tmp_path):
+    source, binary = tmp_path / "open.c", tmp_path / "open"
+    source.write_text(PROGRAM)
+    flags = processes.run(
+        *("pkg-config", "--define-prefix", "--cflags", "--libs", "libusnic"),
+        env={"PKG_CONFIG_PATH": os.path.join(paths.libdir, "pkgconfig"), "LD_PRELOAD": None},
+    ).stdout.split()
+    rpath = f"-Wl,-rpath,{paths.libdir}"
+    processes.run("cc", source, "-o", binary, *flags, rpath, env={"LD_PRELOAD": None})
+    return binary
+
+
+def test_a_context_lasts_from_open_to_close(daemon, processes, program):
+    client = processes.popen(program, interactive=True)
+    client.wait_for_output("0 usnic0\n")
+    assert [context["pid"] for context in daemon.json("ctx", "show")] == [client.pid]
+    client.send("\n")
+    client.wait_for_output("closed")
+    wait_until(lambda: daemon.json("ctx", "show") == [], "the context to go")
+
+
+def test_an_unknown_device_is_named(daemon, processes, program):
+    output = processes.run(program, "usnic9", input="").stdout
+    assert output.startswith("-19 ") and "usnic9" in output
+
+
+def test_a_missing_daemon_is_named(processes, program):
+    assert processes.run(program, input="").stdout.startswith("-111 no daemon is running in ")
