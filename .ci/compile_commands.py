@@ -16,6 +16,11 @@ DRY_RUN = "make --dry-run --always-make --old-file=Makefile --old-file=config.h 
 COMPILE = re.compile(r"(?P<flags>-DHAVE_CONFIG_H .*) -MT .* -c -o \S+ (`.*`)?(?P<source>\S+\.c)\b")
 
 
+def flags_for_clang(flags: str) -> list[str]:
+    """Link-time optimisation means nothing to the analyser, which lacks some of GCC's flags."""
+    return [flag for flag in shlex.split(flags) if flag not in ("-flto", "-ffat-lto-objects")]
+
+
 def main(build_dir: Path) -> None:
     commands = subprocess.check_output(DRY_RUN.split(), cwd=build_dir, text=True)
     entries = {}
@@ -26,7 +31,7 @@ def main(build_dir: Path) -> None:
         entries[source] = {
             "directory": str(build_dir),
             "file": str(source),
-            "arguments": ["cc", *shlex.split(match["flags"]), "-c", str(source)],
+            "arguments": ["cc", *flags_for_clang(match["flags"]), "-c", str(source)],
         }
     (build_dir / "compile_commands.json").write_text(json.dumps(list(entries.values()), indent=1))
 
