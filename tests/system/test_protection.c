@@ -185,7 +185,7 @@ static void check_receive_target(struct pair pair, enum flaw flaw, uint32_t leng
 	fill(pair.a->buffer, length, 1);
 	prepare(&request, pair.a, IBV_WR_SEND, 1, 0, length);
 	assert_fails(pair.a, &request, IBV_WC_REM_OP_ERR);
-	expect(pair.b->recv_cq, 5, IBV_WC_LOC_PROT_ERR);
+	expect(pair.b->recv_cq, 5, IBV_WC_LOC_QP_OP_ERR);
 	expect(pair.b->recv_cq, 6, IBV_WC_WR_FLUSH_ERR);
 	assert_unharmed(pair.b, flaw);
 }
@@ -205,7 +205,7 @@ static void a_send_longer_than_its_receive_fails(void **state)
 		post_recv(pair.b, 5, 0, lengths[i]);
 		prepare(&request, pair.a, IBV_WR_SEND, 1, 0, lengths[i] + 1);
 		assert_fails(pair.a, &request, IBV_WC_REM_INV_REQ_ERR);
-		expect(pair.b->recv_cq, 5, IBV_WC_LOC_LEN_ERR);
+		expect(pair.b->recv_cq, 5, IBV_WC_REM_INV_REQ_ERR);
 		await_state(pair.b, IBV_QPS_ERR);
 		assert_blank(pair.b->buffer + lengths[i], pair.b->size - lengths[i]);
 	}
