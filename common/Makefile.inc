@@ -1,5 +1,6 @@
 noinst_LTLIBRARIES += common/libcommon.la
 common_libcommon_la_SOURCES = \
+	common/cancel.h \
 	common/fdpass.c \
 	common/fdpass.h \
 	common/idmap.c \

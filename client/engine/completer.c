@@ -9,8 +9,6 @@ enum {
 #define TIMEOUT_UNIT UINT64_C(4096)
 /* A peer that is merely slow is not looked at more often than this. */
 #define RECHECK_TIME (10 * NSEC_PER_MSEC)
-/* How long a link's memory may take to come from the daemon. */
-#define LINK_PATIENCE (5 * NSEC_PER_SEC)
 
 /* The delays that an RNR NAK can ask for, in units of 10 us. */
 static const uint32_t rnr_delays[SYNDROME_VALUE_MASK + 1] = {
@@ -250,7 +248,7 @@ static bool answer_may_come(struct qp *qp)
 	if (!link || link->state == LINK_DOWN)
 		return false;
 	if (link->state == LINK_AWAITED)
-		return qp->engine->hooks->now() - link->created < LINK_PATIENCE;
+		return true;
 	if (requester->unacked_psn == requester->unsent_psn ||
 	    link_peer_is_behind(link, requester->link_written))
 		return true;

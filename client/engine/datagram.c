@@ -5,24 +5,15 @@
 #include "client/engine/route.h"
 #include "proto/grh.h"
 
-/* A peer that reads nothing for this long loses datagrams, rather than holding up the others. */
-#define STUCK_TIME (50 * NSEC_PER_MSEC)
-
-/* Queues the QP for a full link; false if the link has been full for too long. */
+/* Queues the QP for a full link; false if its peer is stuck, and must not hold up the others. */
 static bool wait_for_room(struct qp *qp, struct link *link)
 {
-	uint32_t read = ring_peer_read(&link->ring);
-	uint64_t now = qp->engine->hooks->now();
+	uint64_t patience = link_time_until_stuck(link);
 
-	if (!link->stuck_since || read != link->stuck_read) {
-		link->stuck_read = read;
-		link->stuck_since = now;
-	}
-	if (now - link->stuck_since >= STUCK_TIME)
+	if (!patience)
 		return false;
 	if (!qp->requester.timer.deadline)
-		engine_start_timer(qp->engine, &qp->requester.timer,
-				   link->stuck_since + STUCK_TIME - now);
+		engine_start_timer(qp->engine, &qp->requester.timer, patience);
 	link_wait(link, &link->requesters, &qp->requester.sender);
 	return true;
 }

@@ -27,12 +27,12 @@ void engine_done(struct engine *engine)
 	event_queue_done(&engine->events);
 }
 
-static bool owes_responses(const struct engine *engine)
+static bool owes_responses(struct engine *engine)
 {
-	const struct link *link;
+	struct link *link;
 
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
-		if (!TAILQ_EMPTY(&link->responders))
+		if (!TAILQ_EMPTY(&link->responders) && link_time_until_stuck(link))
 			return true;
 	return false;
 }

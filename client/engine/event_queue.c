@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "client/engine/syscall.h"
+#include "common/cancel.h"
 #include "common/util.h"
 
 int event_queue_init(struct event_queue *queue)
@@ -68,6 +69,7 @@ int event_queue_pop(struct event_queue *queue, struct queued_event *ret_event)
 
 void event_queue_forget(struct event_queue *queue, const void *object)
 {
+	int state = cancel_defer();
 	struct queued_event *next;
 
 	pthread_mutex_lock(&queue->mutex);
@@ -84,4 +86,5 @@ void event_queue_forget(struct event_queue *queue, const void *object)
 		(void)preadv2(queue->fd, &vector, 1, -1, RWF_NOWAIT);
 	}
 	pthread_mutex_unlock(&queue->mutex);
+	cancel_restore(state);
 }

@@ -16,8 +16,14 @@ enum {
 	BATCH_BYTES = 128 << 10
 };
 
+/* How long a link's memory may take to come from the daemon. */
+#define AWAIT_TIME (5 * NSEC_PER_SEC)
+/* Nothing waits for a peer that has read nothing for this long, unless it is reliable. */
+#define STUCK_TIME (50 * NSEC_PER_MSEC)
+
 static void release_resources(struct link *link)
 {
+	timer_stop(&link->engine->timers, &link->timer);
 	if (link->memory)
 		munmap(link->memory, LINK_MEMORY_SIZE);
 	link->memory = NULL;
@@ -45,6 +51,7 @@ static int bring_up(struct link *link, int memory_fd, unsigned int ours, unsigne
 		return error;
 	}
 	ring_init(&link->ring, &halves[ours], &halves[theirs]);
+	timer_stop(&link->engine->timers, &link->timer);
 	link->state = LINK_UP;
 	link_start_polling(link);
 	return 0;
@@ -73,6 +80,11 @@ static int attach_to_self(struct link *link)
 	return error;
 }
 
+static void give_up(struct timer *timer)
+{
+	link_take_down(container_of(timer, struct link, timer));
+}
+
 int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
 {
 	struct link *link = idmap_get(&engine->links, id);
@@ -88,7 +100,7 @@ int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
 	link->engine = engine;
 	link->id = id;
 	link->segment_max = LINK_SEGMENT_MAX;
-	link->created = engine->hooks->now();
+	link->timer.expire = give_up;
 	link->ring_fd = -1;
 	link->listen_fd = -1;
 	TAILQ_INIT(&link->responders);
@@ -96,6 +108,8 @@ int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
 	error = idmap_add(&engine->links, id, link);
 	if (!error && id == USNIC_LINK_SELF)
 		error = attach_to_self(link);
+	else if (!error)
+		engine_start_timer(engine, &link->timer, AWAIT_TIME);
 	if (error) {
 		idmap_remove(&engine->links, id);
 		free(link);
@@ -283,6 +297,18 @@ bool link_run(struct link *link)
 	ring_release_slots(&link->ring);
 	link_touch(link);
 	return true;
+}
+
+uint64_t link_time_until_stuck(struct link *link)
+{
+	uint32_t read = ring_peer_read(&link->ring);
+	uint64_t now = link->engine->hooks->now();
+
+	if (!link->stuck_since || read != link->stuck_read) {
+		link->stuck_read = read;
+		link->stuck_since = now;
+	}
+	return STUCK_TIME - MIN(now - link->stuck_since, STUCK_TIME);
 }
 
 bool link_peer_is_behind(const struct link *link, uint32_t count)

@@ -73,13 +73,14 @@ struct link {
 	bool bulky;
 	/* The slots written and read at the last sweep. */
 	uint32_t swept_traffic;
-	/* The peer's position when datagrams last found it stuck, and since when. */
+	/* The peer's position when it was last found not to be reading, and since when. */
 	uint32_t stuck_read;
 	uint64_t stuck_since;
 
 	/* The connected QPs that use it. */
 	LIST_HEAD(, qp) qps;
-	uint64_t created;
+	/* Gives up on a link whose memory does not come. */
+	struct timer timer;
 	void *memory;
 	/* We ring on the first and listen on the second. They differ only on a link to ourselves.
 	 */
@@ -122,6 +123,9 @@ bool link_nudge(struct link *link, uint64_t now);
 bool link_compare_poller(struct link *link, uint64_t poller);
 /* Whether the peer has yet to read the first `count` slots, or to send something that it owes. */
 bool link_peer_is_behind(const struct link *link, uint32_t count);
+
+/* For a link that is full: how long until its peer counts as stuck; 0 if it does already. */
+uint64_t link_time_until_stuck(struct link *link);
 
 static inline bool link_asleep(const struct link *link)
 {

@@ -8,6 +8,7 @@
  */
 #include "client/engine/engine.h"
 #include "client/engine/link.h"
+#include "common/cancel.h"
 
 enum {
 	/* Reading the clock costs as much as a poll, so chores are done once in so many. */
@@ -118,7 +119,13 @@ static bool do_chores(struct engine *engine, uint64_t now)
 	struct link *link;
 	bool watching = false;
 
-	timers_run(&engine->timers, now);
+	if (unlikely(timers_next(&engine->timers) <= now)) {
+		/* A timer may close descriptors. */
+		int state = cancel_defer();
+
+		timers_run(&engine->timers, now);
+		cancel_restore(state);
+	}
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
 		watching |= link_nudge(link, now);
 	if (now >= engine->next_sweep) {

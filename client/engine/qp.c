@@ -191,7 +191,7 @@ static void reset(struct qp *qp)
 {
 	struct qp_header *header = qp->header;
 
-	if (qp->responder.ack_pending)
+	if (qp->responder.sender.queue)
 		engine_settle(qp->engine);
 	stop_requester(qp);
 	use_link(qp, NULL);

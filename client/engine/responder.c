@@ -66,6 +66,13 @@ static enum outcome check_psn(struct request *request)
 	return request->responder->dropping ? DROPPED : OUT_OF_SEQUENCE;
 }
 
+static enum outcome catch_up(struct qp *qp)
+{
+	if (!reply_catch_up(qp))
+		return BUSY;
+	return qp->state == IBV_QPS_ERR ? DROPPED : GO_ON;
+}
+
 /* A write or a send must not overtake the reading of memory that was asked for before it. */
 static enum outcome wait_for_answers(struct request *request)
 {
@@ -74,9 +81,7 @@ static enum outcome wait_for_answers(struct request *request)
 	if (likely(responder->answers_unsent == responder->answers_end) ||
 	    request->traits & TRAIT_READ)
 		return GO_ON;
-	if (reply_catch_up(request->qp))
-		return request->qp->state == IBV_QPS_ERR ? DROPPED : GO_ON;
-	return BUSY;
+	return catch_up(request->qp);
 }
 
 static enum outcome check_sequence(struct request *request)
@@ -107,10 +112,12 @@ static enum outcome take_resources(struct request *request)
 	const struct ring_indices *rq = &qp->header->rq;
 
 	if (request->traits & TRAIT_ANSWERED) {
-		if (responder->answers_end - responder->answers_unsent >=
-		    qp->attr.max_dest_rd_atomic)
+		if (!qp->attr.max_dest_rd_atomic)
 			return INVALID;
-		return GO_ON;
+		if (responder->answers_end - responder->answers_unsent <
+		    qp->attr.max_dest_rd_atomic)
+			return GO_ON;
+		return catch_up(qp);
 	}
 	if (responder->receive || !(request->traits & (TRAIT_SEND | TRAIT_IMMEDIATE)))
 		return GO_ON;

@@ -44,6 +44,9 @@ static void refresh_data_tail(struct ring *ring)
 	uint32_t tail =
 		atomic_load_explicit(&ring->theirs->control.data_read, memory_order_acquire);
 
+	/* Whatever else it says: so there is always room once all slots are read. */
+	if (ring_peer_read(ring) == ring->written)
+		tail = ring->data_head;
 	/* Anywhere else, the reader is still in a smaller ring. */
 	if (tail > ring->data_size && tail <= 2 * ring->data_size)
 		ring->data_tail = tail;

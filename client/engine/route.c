@@ -6,10 +6,13 @@
 
 /* As long as any other call waits for the daemon. */
 #define ANSWER_TIME (5 * NSEC_PER_SEC)
+#define ASK_AGAIN_TIME (5 * NSEC_PER_MSEC)
 /* How long to believe that a QP does not exist, so that a burst to it costs one question. */
 #define ABSENCE_TIME NSEC_PER_MSEC
 
 enum route_state {
+	/* The question found no room on the socket. */
+	ROUTE_UNASKED,
 	ROUTE_ASKED,
 	ROUTE_KNOWN,
 	ROUTE_ABSENT,
@@ -23,6 +26,7 @@ struct route {
 	uint32_t qpn;
 	enum route_state state;
 	uint32_t link_id;
+	uint32_t attempts;
 	struct sender_queue waiters;
 	/* Ends the wait for an answer, or the belief in an absence. */
 	struct timer timer;
@@ -72,11 +76,27 @@ static void settle(struct route *route, enum route_state state)
 	}
 }
 
+static void put_question(struct route *route)
+{
+	struct engine *engine = route->engine;
+	int error = engine->hooks->ask_route(engine, &route->gid, route->qpn);
+
+	route->state = error ? ROUTE_UNASKED : ROUTE_ASKED;
+	if (!error)
+		engine_start_timer(engine, &route->timer, ANSWER_TIME);
+	else if (error == -EAGAIN && ++route->attempts < ANSWER_TIME / ASK_AGAIN_TIME)
+		engine_start_timer(engine, &route->timer, ASK_AGAIN_TIME);
+	else
+		settle(route, ROUTE_ABSENT);
+}
+
 static void expire(struct timer *timer)
 {
 	struct route *route = container_of(timer, struct route, timer);
 
-	if (route->state == ROUTE_ASKED)
+	if (route->state == ROUTE_UNASKED)
+		put_question(route);
+	else if (route->state == ROUTE_ASKED)
 		settle(route, ROUTE_ABSENT);
 	else
 		destroy(route);
@@ -99,10 +119,7 @@ static struct route *ask(struct engine *engine, const union ibv_gid *gid, uint32
 		free(route);
 		return NULL;
 	}
-	if (engine->hooks->ask_route(engine, gid, qpn))
-		settle(route, ROUTE_ABSENT);
-	else
-		engine_start_timer(engine, &route->timer, ANSWER_TIME);
+	put_question(route);
 	return route;
 }
 
@@ -116,7 +133,7 @@ int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, st
 		route = ask(engine, gid, qpn);
 	if (!route || route->state == ROUTE_ABSENT)
 		return -ENOENT;
-	if (route->state == ROUTE_ASKED) {
+	if (route->state != ROUTE_KNOWN) {
 		sender->queue = &route->waiters;
 		TAILQ_INSERT_TAIL(&route->waiters, sender, entry);
 		return -EINPROGRESS;

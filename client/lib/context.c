@@ -6,6 +6,7 @@
 #include "client/engine/link.h"
 #include "client/lib/notice.h"
 #include "client/lib/thread.h"
+#include "common/cancel.h"
 
 static const struct engine_hooks hooks = {
 	.now = monotonic_ns,
@@ -17,9 +18,8 @@ static const struct engine_hooks hooks = {
 
 struct record *context_begin(struct context *context)
 {
-	int state;
+	int state = cancel_defer();
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	pthread_mutex_lock(&context->call_mutex);
 	context->saved_cancel_state = state;
 	record_reset(&context->record);
@@ -31,7 +31,7 @@ void context_end(struct context *context)
 	int state = context->saved_cancel_state;
 
 	pthread_mutex_unlock(&context->call_mutex);
-	pthread_setcancelstate(state, NULL);
+	cancel_restore(state);
 }
 
 int context_call(struct context *context, enum usnic_command command, struct refusal *refusal)
@@ -64,7 +64,8 @@ int context_delete(struct context *context, enum usnic_command command,
 	record_reset(&context->record);
 	record_put_number(&context->record, attribute, id);
 	error = context_call(context, command, &cause);
-	if (!error || error == -EBADF || error == -ECONNRESET || error == -ENODEV)
+	if (!error || error == -EBADF || error == -ECONNRESET || error == -ENODEV ||
+	    error == -ETIMEDOUT)
 		return 0;
 	return refuse(refusal, error, "%s", cause.text);
 }
@@ -105,6 +106,7 @@ static int create(struct context *context, struct refusal *refusal)
 int context_open(const char *device_name, struct context **ret_context, struct refusal *refusal)
 {
 	struct context *context = calloc(1, sizeof(*context));
+	int state;
 	int error;
 
 	if (!context)
@@ -115,6 +117,7 @@ int context_open(const char *device_name, struct context **ret_context, struct r
 	context->memory.fd = -1;
 	context->alarm_fd = -1;
 
+	state = cancel_defer();
 	error = engine_init(&context->engine, &hooks);
 	if (error)
 		refusal_set(refusal, "cannot make the descriptor for events: %m");
@@ -126,6 +129,7 @@ int context_open(const char *device_name, struct context **ret_context, struct r
 		error = create(context, refusal);
 	if (!error)
 		error = thread_adopt(context, refusal);
+	cancel_restore(state);
 	if (error) {
 		context_close(context);
 		return error;
@@ -136,8 +140,11 @@ int context_open(const char *device_name, struct context **ret_context, struct r
 
 void context_close(struct context *context)
 {
+	int state;
+
 	if (!context)
 		return;
+	state = cancel_defer();
 	engine_enter(&context->engine);
 	engine_settle(&context->engine);
 	engine_leave(&context->engine);
@@ -150,6 +157,7 @@ void context_close(struct context *context)
 	record_done(&context->notice);
 	record_done(&context->record);
 	free(context);
+	cancel_restore(state);
 }
 
 void context_disown(struct context *context)

@@ -65,7 +65,8 @@ int context_map_reply(struct context *context, uint64_t size, void **ret_address
 
 /*
  * Between begin and end: has the daemon destroy an object. Succeeds too if the daemon has no such
- * object any more, because the device or the daemon is gone, so that a program can always clean up.
+ * object any more, because the device or the daemon is gone, or has the request but is slow to
+ * answer: so that a program can always clean up.
  */
 int context_delete(struct context *context, enum usnic_command command,
 		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal);

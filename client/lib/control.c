@@ -140,7 +140,11 @@ static ssize_t wait_for_datagram(struct control *control, struct fd_list *fds)
 	do
 		size = fdpass_receive(control->fd, control->buffer, USNIC_REPLY_SIZE_MAX, fds, 0);
 	while (size == -EINTR && monotonic_ns() < deadline);
-	return size == -EINTR ? -EAGAIN : size;
+	/* It may be we who were stopped, with the reply there all along. */
+	if (size == -EINTR)
+		size = fdpass_receive(control->fd, control->buffer, USNIC_REPLY_SIZE_MAX, fds,
+				      MSG_DONTWAIT);
+	return size;
 }
 
 static int take_message(struct exchange *exchange, const struct nlmsghdr *header,

@@ -5,16 +5,15 @@
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 #include "client/lib/report.h"
+#include "common/cancel.h"
 
-/* Sends and frees a request. The program may cancel this thread, but not with the lock held. */
+/* Sends and frees a request. */
 static int post(struct context *context, enum usnic_command command, struct record *request)
 {
-	int state;
-	int error;
+	int state = cancel_defer();
+	int error = control_post(&context->notices, command, request);
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-	error = control_post(&context->notices, command, request);
-	pthread_setcancelstate(state, NULL);
+	cancel_restore(state);
 	record_done(request);
 	return error;
 }
@@ -117,7 +116,9 @@ bool notice_receive(struct context *context)
 			handlers[kind](&context->engine, notice, &fds);
 		fd_list_close(&fds);
 	}
-	if (!error || context->notice_unasked)
+	/* These mean that a notice came, and was lost here; any other error is a refusal. */
+	if (!error || error == -ENOMEM || error == -EMSGSIZE || error == -EPROTO ||
+	    context->notice_unasked)
 		notice_ask_next(context);
 	return true;
 }

@@ -177,7 +177,6 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	engine_enter(qp->engine);
 	qp_detach(qp);
 	engine_leave(qp->engine);
-	/* A daemon that is slow to answer still has the request, and one that dies loses the QP. */
 	if (context_delete(context, USNIC_CMD_QP_DEL, USNIC_ATTR_LQPN, verbs->handle, &refusal))
 		report(__func__, refusal.text);
 	qp->send_cq->users--;

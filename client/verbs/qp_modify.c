@@ -99,6 +99,12 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask)
 		verbs->state = qp->state;
 		engine_leave(qp->engine);
 	}
+	/* The daemon may yet carry it out, and then nobody would know the QP's state. */
+	if (error == -ETIMEDOUT && qp->state != IBV_QPS_RESET) {
+		engine_enter(qp->engine);
+		qp_fail(qp, IBV_WC_FATAL_ERR);
+		engine_leave(qp->engine);
+	}
 	context_end(context);
 	return error ? fail_errno(__func__, error, &refusal) : 0;
 }

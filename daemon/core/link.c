@@ -12,6 +12,10 @@
 #include "daemon/core/number.h"
 #include "proto/link.h"
 
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
 enum {
 	SIDES = 2
 };
@@ -78,8 +82,12 @@ static int make_descriptors(struct notice *notices[SIDES], struct stat *ret_stat
 		close_fd(&memory[1]);
 		return error;
 	}
-	for (int side = 0; side < SIDES; side++)
+	for (int side = 0; side < SIDES; side++) {
+		/* Or a peer could send a descriptor whose closing blocks. Linux 6.16 and later. */
+		(void)setsockopt(doorbell[side], SOL_SOCKET, SO_PASSRIGHTS, &(int){ 0 },
+				 sizeof(int));
 		notices[side]->fds = (struct fd_list){ 2, { memory[side], doorbell[side] } };
+	}
 	return 0;
 }
 

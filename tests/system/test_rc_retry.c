@@ -273,6 +273,30 @@ static void a_peer_that_leaves_has_acknowledged_what_it_received(void **state)
 	}
 }
 
+static void reads_beyond_the_responders_depth_wait_their_turn(void **state)
+{
+	enum {
+		READS = 32,
+		LENGTH = 256 * KIB
+	};
+	struct pair pair = make_pair(state, &(struct shape){ .size = (size_t)READS * LENGTH });
+	struct ibv_qp_attr attr;
+	int mask;
+
+	raise_to(pair.b, &default_path, IBV_QPS_INIT);
+	mask = step_attributes(pair.b, &default_path, IBV_QPS_RTR, &attr);
+	attr.max_dest_rd_atomic = 1;
+	assert_int_equal(ibv_modify_qp(pair.b->qp, &attr, mask), 0);
+	raise_to(pair.a, &default_path, IBV_QPS_RTS);
+
+	fill(pair.b->buffer, pair.b->size, 7);
+	for (size_t i = 0; i < READS; i++)
+		post(pair.a, IBV_WR_RDMA_READ, i, i * LENGTH, LENGTH);
+	for (size_t i = 0; i < READS; i++)
+		expect_success(pair.a->send_cq, i);
+	assert_filled(pair.a->buffer, pair.a->size, 7);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -285,6 +309,7 @@ int main(void)
 		rig_test_both_layouts(retries_run_out_for_a_wrong_qpn),
 		rig_test_both_layouts(retries_run_out_for_a_peer_in_error),
 		rig_test_both_layouts(retries_run_out_for_a_destroyed_peer),
+		rig_test_both_layouts(reads_beyond_the_responders_depth_wait_their_turn),
 		rig_test(retries_run_out_for_a_killed_peer),
 		rig_test(retries_run_out_for_a_peer_killed_in_mid_message),
 		rig_test(a_stopped_peer_causes_no_timeout_and_holds_up_nobody),
