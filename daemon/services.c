@@ -1,0 +1,41 @@
+/* The table of services. */
+#include "common/util.h"
+#include "daemon/daemon.h"
+#include "daemon/log.h"
+
+/* In the order in which they start. */
+static const struct service *const services[] = {
+	NULL,
+};
+
+_Static_assert(ARRAY_SIZE(services) - 1 <= SERVICES_MAX, "each service has a place for its state");
+
+int services_start(struct daemon *daemon, struct refusal *refusal)
+{
+	for (size_t i = 0; services[i]; i++) {
+		int error = services[i]->start(daemon, &daemon->service_states[i], refusal);
+
+		if (error)
+			return error;
+		daemon->services_started = i + 1;
+	}
+	return 0;
+}
+
+void services_reload(struct daemon *daemon)
+{
+	for (size_t i = 0; services[i]; i++) {
+		struct refusal refusal = { "" };
+
+		if (services[i]->reload && services[i]->reload(daemon, daemon->service_states[i], &refusal))
+			log_message(LOG_ERR, "%s", refusal.text);
+	}
+}
+
+void services_stop(struct daemon *daemon)
+{
+	for (size_t i = ARRAY_SIZE(services); i-- > 0;)
+		if (services[i] && i < daemon->services_started)
+			services[i]->stop(daemon->service_states[i]);
+	daemon->services_started = 0;
+}
