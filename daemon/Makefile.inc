@@ -14,6 +14,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/device.h \
 	daemon/core/dump.c \
 	daemon/core/dump.h \
+	daemon/core/event.c \
+	daemon/core/event.h \
 	daemon/core/flow.c \
 	daemon/core/flow.h \
 	daemon/core/gids.c \
@@ -64,10 +66,12 @@ daemon_usnicd_SOURCES = \
 	daemon/api/reply.h \
 	daemon/api/server.c \
 	daemon/api/server.h \
+	daemon/daemon.h \
 	daemon/instance.c \
 	daemon/instance.h \
 	daemon/log.c \
 	daemon/log.h \
 	daemon/main.c \
 	daemon/options.c \
-	daemon/options.h
+	daemon/options.h \
+	daemon/services.c

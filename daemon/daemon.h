@@ -8,7 +8,9 @@
 
 struct config;
 
-enum { SERVICES_MAX = 8 };
+enum {
+	SERVICES_MAX = 8
+};
 
 struct daemon {
 	struct options options;

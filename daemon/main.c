@@ -7,11 +7,9 @@
 #include <sys/resource.h>
 
 #include "common/util.h"
-#include "daemon/api/server.h"
 #include "daemon/core/device.h"
-#include "daemon/instance.h"
+#include "daemon/daemon.h"
 #include "daemon/log.h"
-#include "daemon/options.h"
 
 enum {
 	EXIT_USAGE = 2,
@@ -20,14 +18,7 @@ enum {
 
 static const int stop_signals[] = { SIGTERM, SIGINT };
 
-struct daemon {
-	struct options options;
-	struct instance instance;
-	struct core core;
-	struct event_base *loop;
-	struct event *signals[ARRAY_SIZE(stop_signals)];
-	struct server *server;
-};
+static struct event *signal_events[ARRAY_SIZE(stop_signals)];
 
 static void on_stop_signal(evutil_socket_t number, short what, void *loop)
 {
@@ -74,13 +65,14 @@ static int start(struct daemon *daemon, struct refusal *refusal)
 	if (!daemon->loop)
 		return refuse(refusal, -ENOMEM, "cannot make the event loop");
 	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
-		daemon->signals[i] =
+		signal_events[i] =
 			evsignal_new(daemon->loop, stop_signals[i], on_stop_signal, daemon->loop);
-		if (!daemon->signals[i] || evsignal_add(daemon->signals[i], NULL) < 0)
+		if (!signal_events[i] || evsignal_add(signal_events[i], NULL) < 0)
 			return refuse(refusal, -ENOMEM, "cannot watch for signals");
 	}
-	return server_create(daemon->loop, &daemon->core, &daemon->instance,
-			     daemon->options.idle_seconds, &daemon->server, refusal);
+	error = server_create(daemon->loop, &daemon->core, &daemon->instance,
+			      daemon->options.idle_seconds, &daemon->server, refusal);
+	return error ? error : services_start(daemon, refusal);
 }
 
 static int serve(struct daemon *daemon, struct refusal *refusal)
@@ -101,10 +93,11 @@ static int serve(struct daemon *daemon, struct refusal *refusal)
 
 static void stop(struct daemon *daemon)
 {
+	services_stop(daemon);
 	server_destroy(daemon->server);
 	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
-		if (daemon->signals[i])
-			event_free(daemon->signals[i]);
+		if (signal_events[i])
+			event_free(signal_events[i]);
 	if (daemon->loop)
 		event_base_free(daemon->loop);
 	libevent_global_shutdown();

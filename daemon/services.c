@@ -27,7 +27,8 @@ void services_reload(struct daemon *daemon)
 	for (size_t i = 0; services[i]; i++) {
 		struct refusal refusal = { "" };
 
-		if (services[i]->reload && services[i]->reload(daemon, daemon->service_states[i], &refusal))
+		if (services[i]->reload &&
+		    services[i]->reload(daemon, daemon->service_states[i], &refusal))
 			log_message(LOG_ERR, "%s", refusal.text);
 	}
 }

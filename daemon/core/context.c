@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/core/cq.h"
+#include "daemon/core/event.h"
 #include "daemon/core/link.h"
 #include "daemon/core/mr.h"
 #include "daemon/core/pd.h"
@@ -87,6 +88,7 @@ int context_create(struct device *device, const struct owner *owner, struct cont
 		context_destroy(context);
 		return error;
 	}
+	event_created(&context->tracked);
 	*ret_context = context;
 	return 0;
 }
@@ -129,15 +131,16 @@ void context_destroy(struct context *context)
 
 	if (!context)
 		return;
-	/* First, so that the queues are not wiped one by one. */
-	memory_done(&context->memory);
+	context->memory.closing = true;
 	for (size_t i = 0; i < ARRAY_SIZE(teardown_order); i++)
 		while ((object = LIST_FIRST(&context->objects[teardown_order[i]])))
 			destroy_object(object);
+	event_removed(&context->tracked);
 	links_destroy(context);
 	notice_queue_done(&context->notices);
 	restrack_remove(&context->tracked);
 	region_return(&context->memory, context->page);
+	memory_done(&context->memory);
 	free(context);
 }
 

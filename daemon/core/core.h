@@ -13,6 +13,7 @@ struct core {
 	struct idmap keys;
 	struct idmap links;
 	uint32_t next_link_id;
+	LIST_HEAD(, core_listener) listeners;
 };
 
 int core_init(struct core *core, const char *record_path, struct refusal *refusal);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
+#include "daemon/core/event.h"
 
 int cq_create(struct context *context, uint32_t size, struct cq **ret_cq, struct refusal *refusal)
 {
@@ -28,6 +29,7 @@ int cq_create(struct context *context, uint32_t size, struct cq **ret_cq, struct
 	}
 	restrack_save(&cq->tracked,
 		      &(struct ledger_entry){ .cq = { cq->region->offset, cq->size } });
+	event_created(&cq->tracked);
 	*ret_cq = cq;
 	return 0;
 }
@@ -36,6 +38,7 @@ void cq_destroy(struct cq *cq)
 {
 	if (!cq)
 		return;
+	event_removed(&cq->tracked);
 	restrack_remove(&cq->tracked);
 	region_return(&cq->tracked.context->memory, cq->region);
 	free(cq);

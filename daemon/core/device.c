@@ -7,6 +7,7 @@
 
 #include "common/util.h"
 #include "daemon/core/core.h"
+#include "daemon/core/event.h"
 #include "daemon/core/vf.h"
 
 const struct device_settings device_defaults = {
@@ -106,6 +107,7 @@ int device_create(struct core *core, const struct device_settings *settings,
 	}
 	restrack_save(&device->tracked,
 		      &(struct ledger_entry){ .device = { device->settings, device->guid } });
+	event_created(&device->tracked);
 	*ret_device = device;
 	return 0;
 }
@@ -114,6 +116,7 @@ void device_destroy(struct device *device)
 {
 	if (!device)
 		return;
+	event_removed(&device->tracked);
 	restrack_remove(&device->tracked);
 	free(device->vfs);
 	free(device);

@@ -70,7 +70,8 @@ static void announce_vf_if_alone(enum core_event_kind kind, const struct qp *qp)
 
 	if (qp->share.vf->groups != 1)
 		return;
-	event.subject = (struct subject){ SCHEMA_VF, &qp->tracked.device->tracked, qp->share.vf->index };
+	event.subject =
+		(struct subject){ SCHEMA_VF, &qp->tracked.device->tracked, qp->share.vf->index };
 	announce(event);
 }
 

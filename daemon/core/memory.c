@@ -108,8 +108,8 @@ void region_return(struct memory *memory, struct region *region)
 		return;
 	memory->used -= region_size(region);
 	/* A region that cannot be zeroed is never handed out again. */
-	if (memory->fd < 0 || fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					(off_t)region->offset, (off_t)region_size(region)) < 0)
+	if (memory->closing || fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+					 (off_t)region->offset, (off_t)region_size(region)) < 0)
 		free(region);
 	else
 		SLIST_INSERT_HEAD(&memory->free_regions[region->order], region, next_free);

@@ -24,6 +24,8 @@ struct memory {
 	uint64_t end;
 	/* The bytes of the regions that are taken. */
 	uint64_t used;
+	/* All of it is about to go, so regions are not wiped one by one. */
+	bool closing;
 	SLIST_HEAD(, region) free_regions[QUEUE_MEMORY_ORDER + 1];
 };
 

@@ -7,6 +7,7 @@
 #include "daemon/core/context.h"
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/event.h"
 #include "daemon/core/number.h"
 
 enum {
@@ -80,6 +81,7 @@ int mr_create(struct pd *pd, uint64_t iova, uint64_t length, uint32_t access, st
 	}
 	restrack_save(&mr->tracked, &(struct ledger_entry){ .mr = { iova, length, pd->tracked.id,
 								    mr->key, access } });
+	event_created(&mr->tracked);
 	*ret_mr = mr;
 	return 0;
 }
@@ -88,6 +90,7 @@ void mr_destroy(struct mr *mr)
 {
 	if (!mr)
 		return;
+	event_removed(&mr->tracked);
 	restrack_remove(&mr->tracked);
 	idmap_remove(&mr->tracked.device->core->keys, mr->key >> KEY_TAG_BITS);
 	mr->pd->users--;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
+#include "daemon/core/event.h"
 
 int pd_create(struct context *context, struct pd **ret_pd, struct refusal *refusal)
 {
@@ -19,6 +20,7 @@ int pd_create(struct context *context, struct pd **ret_pd, struct refusal *refus
 		return error;
 	}
 	restrack_save(&pd->tracked, &(struct ledger_entry){ 0 });
+	event_created(&pd->tracked);
 	*ret_pd = pd;
 	return 0;
 }
@@ -27,6 +29,7 @@ void pd_destroy(struct pd *pd)
 {
 	if (!pd)
 		return;
+	event_removed(&pd->tracked);
 	restrack_remove(&pd->tracked);
 	free(pd);
 }

@@ -6,6 +6,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/event.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
 
@@ -117,6 +118,7 @@ int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *re
 		return error;
 	}
 	qp_save(qp);
+	event_qp_created(qp);
 	*ret_qp = qp;
 	return 0;
 }
@@ -125,6 +127,7 @@ void qp_destroy(struct qp *qp)
 {
 	if (!qp)
 		return;
+	event_qp_removed(qp);
 	region_return(&qp->tracked.context->memory, qp->region);
 	flows_release(qp);
 	restrack_remove(&qp->tracked);
@@ -184,10 +187,13 @@ struct qp_status qp_status_read(const struct qp *qp)
 /* SQE stays the engine's word alone: the engine clears it when the QP returns to RTS. */
 void qp_sync(struct qp *qp)
 {
-	if (qp->state == IBV_QPS_ERR || qp_status_read(qp).state != IBV_QPS_ERR)
-		return;
-	qp->state = IBV_QPS_ERR;
-	qp_save(qp);
+	enum ibv_qp_state state = qp->state == IBV_QPS_ERR ? qp->state : qp_status_read(qp).state;
+
+	if (state == IBV_QPS_ERR && qp->state != state) {
+		qp->state = state;
+		qp_save(qp);
+	}
+	event_qp_state(qp, state);
 }
 
 int qp_fail(struct qp *qp, struct refusal *refusal)
@@ -207,5 +213,6 @@ int qp_fail(struct qp *qp, struct refusal *refusal)
 	notice->qpn = qp->tracked.id;
 	notice->generation = qp->generation;
 	notice_post(notices, notice);
+	event_qp_state(qp, qp->state);
 	return 0;
 }

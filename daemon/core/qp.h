@@ -35,6 +35,8 @@ struct qp {
 	/* The daemon's word, which the engine's may override: see qp_status_of(). */
 	enum ibv_qp_state state;
 	uint32_t generation;
+	/* What listeners were last told. */
+	enum ibv_qp_state announced_state;
 	/* As granted. */
 	struct ibv_qp_cap capacity;
 	struct qp_attributes attributes;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/core/device.h"
+#include "daemon/core/event.h"
 #include "daemon/core/qp.h"
 
 enum {
@@ -205,6 +206,7 @@ static void commit(struct qp *qp, const struct change *change)
 		qp->generation = qp->generation == UINT32_MAX ? 1 : qp->generation + 1;
 	}
 	qp_save(qp);
+	event_qp_state(qp, qp->state);
 }
 
 int qp_modify(struct qp *qp, const struct field *request, struct route *ret_route,

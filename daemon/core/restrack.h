@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_RESTRACK_H
 #define DAEMON_CORE_RESTRACK_H
 
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "common/idmap.h"
@@ -25,6 +26,8 @@ struct tracked {
 	/* Rises in order of creation; 0 while the object is not tracked. */
 	uint64_t serial;
 	uint32_t ledger_slot;
+	/* Whether listeners know of it. */
+	bool announced;
 	TAILQ_ENTRY(tracked) by_age;
 	LIST_ENTRY(tracked) in_context;
 };
