@@ -23,6 +23,7 @@ include client/lib/Makefile.inc
 include client/engine/Makefile.inc
 include client/verbs/Makefile.inc
 include client/ctl/Makefile.inc
+include docs/man/Makefile.inc
 include tests/Makefile.inc
 
 # Everything that is compiled, test programs too.
