@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += daemon/core/libcore.la
 daemon_core_libcore_la_LIBADD = proto/libproto.la
 daemon_core_libcore_la_SOURCES = \
+	daemon/core/admin.h \
 	daemon/core/context.c \
 	daemon/core/context.h \
 	daemon/core/core.c \
@@ -34,6 +35,7 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/number.h \
 	daemon/core/pd.c \
 	daemon/core/pd.h \
+	daemon/core/policy.h \
 	daemon/core/pool.c \
 	daemon/core/pool.h \
 	daemon/core/qp.c \
@@ -47,7 +49,7 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/vf.h
 
 sbin_PROGRAMS += daemon/usnicd
-daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) $(LIBEVENT_CFLAGS)
+daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS)
 daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS)
 daemon_usnicd_SOURCES = \
 	daemon/api/channel.c \
@@ -67,6 +69,7 @@ daemon_usnicd_SOURCES = \
 	daemon/api/server.c \
 	daemon/api/server.h \
 	daemon/daemon.h \
+	daemon/config.h \
 	daemon/instance.c \
 	daemon/instance.h \
 	daemon/log.c \

@@ -8,11 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/util.h"
+#include "proto/runtime.h"
+
+#define SYSTEM_CONFIG SYSCONFDIR "/usnic/usnicd.conf"
+
 const char options_usage[] =
 	"Usage: usnicd [OPTION]...\n"
-	"Serve the software RDMA device usnic0, in the foreground.\n"
+	"Serve software RDMA devices, in the foreground.\n"
 	"\n"
-	"  --bus none           do not use D-Bus\n"
+	"  --config FILE        read FILE, then conf.d/*.conf beside it\n"
+	"  --no-config          read no configuration\n"
+	"  --check-config       only check the configuration\n"
+	"  --bus BUS            offer D-Bus on the system or session bus, or none\n"
 	"  --ready-fd N         write a byte to descriptor N and close it, once listening\n"
 	"  --idle-exit SECONDS  leave this long after the last client has\n"
 	"  --remove-dir         remove the runtime directory on leaving\n"
@@ -20,13 +28,21 @@ const char options_usage[] =
 	"  --help, --version\n"
 	"\n"
 	"The runtime directory is $USNIC_RUNTIME_DIR; else /run/usnic for root; else the user's own.\n"
+	"The daemon in /run/usnic reads " SYSTEM_CONFIG ", and uses the system bus.\n"
 	"The exit status is 1 after a failure, 2 for bad usage, 3 if another daemon is there.\n";
 
 static const struct option known[] = {
-	{ "bus", required_argument, NULL, 'b' },       { "ready-fd", required_argument, NULL, 'r' },
-	{ "idle-exit", required_argument, NULL, 'i' }, { "remove-dir", no_argument, NULL, 'd' },
-	{ "quiet", no_argument, NULL, 'q' },	       { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	       { 0 },
+	{ "bus", required_argument, NULL, 'b' },
+	{ "ready-fd", required_argument, NULL, 'r' },
+	{ "idle-exit", required_argument, NULL, 'i' },
+	{ "remove-dir", no_argument, NULL, 'd' },
+	{ "quiet", no_argument, NULL, 'q' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "config", required_argument, NULL, 'c' },
+	{ "no-config", no_argument, NULL, 'n' },
+	{ "check-config", no_argument, NULL, 'C' },
+	{ 0 },
 };
 
 static int parse_number(const char *option, const char *text, int *ret_number,
@@ -42,13 +58,44 @@ static int parse_number(const char *option, const char *text, int *ret_number,
 	return 0;
 }
 
+static int parse_bus(const char *text, enum options_bus *ret_bus, struct refusal *refusal)
+{
+	static const char *const names[] = {
+		[OPTIONS_BUS_NONE] = "none",
+		[OPTIONS_BUS_SYSTEM] = "system",
+		[OPTIONS_BUS_SESSION] = "session",
+	};
+
+	for (size_t bus = 0; bus < ARRAY_SIZE(names); bus++) {
+		if (strcmp(text, names[bus]) == 0) {
+			*ret_bus = bus;
+			return 0;
+		}
+	}
+	return refuse(refusal, -EINVAL, "--bus takes system, session or none, not \"%s\"", text);
+}
+
+static bool is_system_daemon(void)
+{
+	const char *chosen = secure_getenv(RUNTIME_DIR_VARIABLE);
+
+	return chosen && chosen[0] ? strcmp(chosen, RUNTIME_DIR_SYSTEM) == 0 : geteuid() == 0;
+}
+
 static int take_option(int letter, const char *word, struct options *options,
 		       struct refusal *refusal)
 {
 	switch (letter) {
 	case 'b':
-		if (strcmp(optarg, "none") != 0)
-			return refuse(refusal, -EINVAL, "--bus takes \"none\", not \"%s\"", optarg);
+		options->bus_given = true;
+		return parse_bus(optarg, &options->bus, refusal);
+	case 'c':
+	case 'n':
+		options->config_given = true;
+		options->config_path = letter == 'c' ? optarg : NULL;
+		return 0;
+	case 'C':
+		options->check_config = true;
 		return 0;
 	case 'r':
 		return parse_number("--ready-fd", optarg, &options->ready_fd, refusal);
@@ -93,6 +140,10 @@ int options_parse(int argc, char **argv, struct options *ret_options, struct ref
 	if (options.ready_fd >= 0 && fcntl(options.ready_fd, F_GETFD) < 0)
 		return refuse(refusal, -EBADF, "descriptor %d of --ready-fd is not open",
 			      options.ready_fd);
+	if (!options.bus_given && is_system_daemon())
+		options.bus = OPTIONS_BUS_SYSTEM;
+	if (!options.config_given && (options.check_config || is_system_daemon()))
+		options.config_path = SYSTEM_CONFIG;
 	*ret_options = options;
 	return 0;
 }

@@ -6,7 +6,21 @@
 
 #include "common/refusal.h"
 
+enum options_bus {
+	OPTIONS_BUS_NONE,
+	OPTIONS_BUS_SYSTEM,
+	OPTIONS_BUS_SESSION,
+};
+
 struct options {
+	/* Unless given: the system bus for the system's daemon, and none for any other. */
+	enum options_bus bus;
+	bool bus_given;
+	/* The main file, with a conf.d beside it; NULL for the built-in configuration. */
+	const char *config_path;
+	/* If not given, the file need not exist. */
+	bool config_given;
+	bool check_config;
 	/* Each -1 unless given. */
 	int ready_fd;
 	int idle_seconds;

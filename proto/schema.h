@@ -71,6 +71,8 @@ enum schema_object_type {
 	SCHEMA_MR,
 	SCHEMA_CQ,
 	SCHEMA_QP,
+	/* One for each user, and of no device. */
+	SCHEMA_QUOTA,
 
 	SCHEMA_OBJECT_COUNT
 };

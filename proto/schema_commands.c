@@ -15,6 +15,9 @@
 	}
 #define QP_CAPACITY                                                                                \
 	A(MAX_SEND_WR), A(MAX_RECV_WR), A(MAX_SEND_SGE), A(MAX_RECV_SGE), A(MAX_INLINE_DATA)
+#define DEVICE_SETTINGS                                                                            \
+	A(DEV_TYPE), A(MAX_VF), A(WQ_PER_VF), A(RQ_PER_VF), A(CQ_PER_VF), A(INTR_PER_VF),          \
+		A(VENDOR_ID), A(PART_ID)
 
 const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_DEV_GET] = GET("dev", SELECT),
@@ -92,4 +95,28 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
 		.required = SCHEMA_LIST(A(LQPN)),
 	},
+	[USNIC_CMD_DEV_NEW] = {
+		.name = "dev-new",
+		.summary = "Add a device; for administrators",
+		.required = SCHEMA_LIST(A(DEV_NAME)),
+		.optional = SCHEMA_LIST(DEVICE_SETTINGS),
+	},
+	[USNIC_CMD_DEV_SET] = {
+		.name = "dev-set",
+		.summary = "Change a device's settings; for administrators",
+		.required = SCHEMA_LIST(A(DEV_NAME)),
+		.optional = SCHEMA_LIST(DEVICE_SETTINGS),
+	},
+	[USNIC_CMD_DEV_DEL] = {
+		.name = "dev-del",
+		.summary = "Delete a device, even one in use; for administrators",
+		.required = SCHEMA_LIST(A(DEV_NAME)),
+	},
+	[USNIC_CMD_QP_FAIL] = {
+		.name = "qp-fail",
+		.summary = "Move a QP to ERR and tell its owner; for the owner and administrators",
+		.required = SCHEMA_LIST(A(LQPN)),
+		.optional = SCHEMA_LIST(A(DEV_NAME)),
+	},
+	[USNIC_CMD_QUOTA_GET] = GET("quota", A(DETAILS), A(UID)),
 };

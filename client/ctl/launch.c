@@ -66,8 +66,8 @@ static _Noreturn void become_daemon(const struct start *start)
 	    dup2(null, STDOUT_FILENO) >= 0 && dup2(ready, READY_FD) >= 0 && chdir("/") == 0 &&
 	    setenv(RUNTIME_DIR_VARIABLE, start->dir->path, true) == 0) {
 		close_from(READY_FD + 1);
-		execl(start->program, start->program, "--bus", "none", "--quiet", "--ready-fd",
-		      READY_FD_WORD, "--idle-exit", start->idle_seconds,
+		execl(start->program, start->program, "--bus", "none", "--no-config", "--quiet",
+		      "--ready-fd", READY_FD_WORD, "--idle-exit", start->idle_seconds,
 		      start->remove_dir ? "--remove-dir" : NULL, NULL);
 	}
 	fprintf(stderr, "cannot run %s: %m\n", start->program);
