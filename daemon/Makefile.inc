@@ -3,6 +3,8 @@ noinst_LTLIBRARIES += daemon/core/libcore.la
 daemon_core_libcore_la_LIBADD = proto/libproto.la
 daemon_core_libcore_la_SOURCES = \
 	daemon/core/admin.h \
+	daemon/core/account.c \
+	daemon/core/account.h \
 	daemon/core/context.c \
 	daemon/core/context.h \
 	daemon/core/core.c \
@@ -45,6 +47,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/restrack.h \
 	daemon/core/snapshot.c \
 	daemon/core/snapshot.h \
+	daemon/core/stat.c \
+	daemon/core/stat.h \
 	daemon/core/vf.c \
 	daemon/core/vf.h
 
@@ -75,6 +79,8 @@ daemon_usnicd_SOURCES = \
 	daemon/log.c \
 	daemon/log.h \
 	daemon/main.c \
+	daemon/metrics.c \
+	daemon/metrics.h \
 	daemon/options.c \
 	daemon/options.h \
 	daemon/services.c

@@ -1,6 +1,7 @@
 noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS)
 proto_libproto_la_SOURCES = \
+	proto/counter_list.h \
 	proto/counters.h \
 	proto/device.h \
 	proto/filter.c \

@@ -2,7 +2,7 @@
 #ifndef PROTO_COUNTERS_H
 #define PROTO_COUNTERS_H
 
-/* Positions are part of the queue layout: add at the end. */
+/* Positions are part of the queue layout: add at the end, and to proto/counter_list.h. */
 enum counter {
 	/* Touched by every message, so they share a cache line. */
 	COUNTER_SENT_PKTS,
@@ -20,17 +20,13 @@ enum counter {
 	COUNTER_RCVD_RNR_ERR,
 	COUNTER_SEND_RNR_ERR,
 	COUNTER_RCVD_SEQ_ERR,
-	/* An acknowledgement had to wait for room on its link. */
 	COUNTER_ACK_DEFERRED,
 	COUNTER_RETRY_EXCEEDED_ERR,
 	COUNTER_RETRY_RNR_EXCEEDED_ERR,
-	/* The requester went back and sent again. */
 	COUNTER_COMPLETER_RETRY_ERR,
-	/* A packet had no link to leave on. */
 	COUNTER_SEND_ERR,
 	COUNTER_LINK_DOWNED,
 	COUNTER_LOCAL_ACK_TIMEOUT_ERR,
-	/* A message found no receive posted. */
 	COUNTER_OUT_OF_BUFFER,
 	COUNTER_REQ_CQE_ERROR,
 	COUNTER_RESP_CQE_ERROR,
@@ -46,7 +42,6 @@ enum counter {
 	COUNTER_DROP_WRONG_PEER,
 	COUNTER_DROP_WRONG_QKEY,
 
-	/* System calls made to wake a peer. */
 	COUNTER_DOORBELLS,
 
 	COUNTER_COUNT,

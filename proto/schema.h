@@ -73,6 +73,11 @@ enum schema_object_type {
 	SCHEMA_QP,
 	/* One for each user, and of no device. */
 	SCHEMA_QUOTA,
+	/* Counters: of a device, a process, a cgroup and a QP. */
+	SCHEMA_STAT,
+	SCHEMA_PROCESS,
+	SCHEMA_CGROUP,
+	SCHEMA_QPSTAT,
 
 	SCHEMA_OBJECT_COUNT
 };

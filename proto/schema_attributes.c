@@ -1,4 +1,5 @@
 /* The table of attributes. */
+#include "proto/counter_list.h"
 #include "proto/schema.h"
 #include "proto/schema_names.h"
 
@@ -15,6 +16,7 @@
 #define MULTI .flags = SCHEMA_MULTI
 #define SECRET .flags = SCHEMA_SECRET
 #define MEMBERS(...) .members = SCHEMA_LIST(__VA_ARGS__)
+#define COUNTER(id, word, metric, text) ATTRIBUTE(STAT_##id, word, U64, text),
 #define A(id) USNIC_ATTR_##id
 
 static const uint16_t entry_members[] = { A(ENTRY_INDEX), A(WR_OPCODE), A(WC_OPCODE),
@@ -162,6 +164,19 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(WC_OPCODE, "completion", U32, "Operation of a completion",
 		  ENUM(completion_opcodes)),
 	ATTRIBUTE(WC_STATUS, "status", U32, "Status of a completion", ENUM(completion_statuses)),
+	ATTRIBUTE(PROCESSN, "processn", U32, "Number of a process's account"),
+	ATTRIBUTE(CGROUPN, "cgroupn", U32, "Number of a cgroup's account"),
+	ATTRIBUTE(CGROUP, "cgroup", TEXT, "Control group of the owner"),
+	ATTRIBUTE(MR_BYTES, "mr_bytes", U64, "Bytes of registered memory"),
+	ATTRIBUTE(METRICS_TEXT, "text", TEXT, "Whole lines of Prometheus text"),
+	ATTRIBUTE(EVENT, "event", U32, "Kind of event", ENUM(events)),
+	ATTRIBUTE(EVENT_TIME, "time_us", U64, "When it happened, in microseconds since 1970"),
+	ATTRIBUTE(EVENT_OBJECT, "object", TEXT, "Type of the object that it happened to"),
+	ATTRIBUTE(EVENTS_LOST, "lost", U64, "Events that a slow reader missed"),
+	ATTRIBUTE(QP_OLD_STATE, "old_state", U32, "The state that the QP left", ENUM(qp_states)),
+	/* clang-format off */
+	COUNTER_LIST(COUNTER)
+	/* clang-format on */
 	ATTRIBUTE(NOTICE, "notice", U32, "Kind of notice", ENUM(notices)),
 	ATTRIBUTE(LINK_ID, "link", U32, "Local link number; 0 is the context itself"),
 	ATTRIBUTE(LINK_SIDE, "side", U32, "Which ring of the link this context writes, 0 or 1"),

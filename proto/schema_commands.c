@@ -29,6 +29,10 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_MR_GET] = GET("mr", SELECT, A(MRN)),
 	[USNIC_CMD_CQ_GET] = GET("cq", SELECT, A(CQN)),
 	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
+	[USNIC_CMD_STAT_GET] = GET("stat", SELECT),
+	[USNIC_CMD_PROCESS_GET] = GET("process", SELECT, A(PROCESSN)),
+	[USNIC_CMD_CGROUP_GET] = GET("cgroup", SELECT, A(CGROUPN)),
+	[USNIC_CMD_QPSTAT_GET] = GET("qpstat", SELECT, A(LQPN)),
 
 	[USNIC_CMD_PD_DEL] = DEL("pd", A(PDN)),
 	[USNIC_CMD_MR_DEL] = DEL("mr", A(MRN)),
@@ -76,6 +80,17 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.required = SCHEMA_LIST(A(LQPN), A(QP_MASK)),
 		.optional = SCHEMA_LIST(A(QP_STATE), A(QP_CUR_STATE), A(ACCESS), A(PKEY_INDEX), A(PORT), A(QKEY), A(IS_GLOBAL), A(AV_PORT), A(SGID_INDEX), A(DGID), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(RQ_PSN), A(SQ_PSN), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(MIN_RNR_TIMER), A(PATH_MIG_STATE), A(RQPN)),
 		.reply = SCHEMA_LIST(A(QP_STATE), A(QP_GENERATION), A(LINK_ID)),
+	},
+	[USNIC_CMD_METRICS_GET] = {
+		.name = "metrics-get",
+		.summary = "Dump the metrics, as Prometheus text in pieces",
+		.flags = SCHEMA_DUMP,
+		.reply = SCHEMA_LIST(A(METRICS_TEXT)),
+	},
+	[USNIC_CMD_MONITOR] = {
+		.name = "monitor",
+		.summary = "Give the connection over to events, which also carry their object's fields",
+		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE)),
 	},
 	[USNIC_CMD_NOTICE_GET] = {
 		.name = "notice-get",

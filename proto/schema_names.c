@@ -173,6 +173,16 @@ const struct schema_name schema_completion_statuses[] = {
 	{ 0, NULL },
 };
 
+const struct schema_name schema_events[] = {
+	{ USNIC_EVENT_SUBSCRIBED, "subscribed" },
+	{ USNIC_EVENT_LOST, "lost" },
+	{ USNIC_EVENT_CREATED, "created" },
+	{ USNIC_EVENT_REMOVED, "removed" },
+	{ USNIC_EVENT_STATE, "state" },
+	{ USNIC_EVENT_PORT, "port" },
+	{ 0, NULL },
+};
+
 const struct schema_name schema_notices[] = {
 	{ USNIC_NOTICE_LINK, "link" },
 	{ USNIC_NOTICE_ROUTE, "route" },

@@ -20,5 +20,6 @@ extern const struct schema_name schema_request_opcodes[];
 extern const struct schema_name schema_completion_opcodes[];
 extern const struct schema_name schema_completion_statuses[];
 extern const struct schema_name schema_notices[];
+extern const struct schema_name schema_events[];
 
 #endif

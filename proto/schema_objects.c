@@ -1,9 +1,13 @@
 /* The table of objects: what a dump of each type holds. */
+#include "proto/counter_list.h"
 #include "proto/schema.h"
 
 #define A(id) USNIC_ATTR_##id
 #define DEVICE A(DEV_INDEX), A(DEV_NAME)
 #define OWNER A(PID), A(COMM), A(UID)
+#define USAGE A(COUNT_CTX), A(COUNT_PD), A(COUNT_MR), A(COUNT_CQ), A(COUNT_QP), A(MEMORY_SIZE), A(MR_BYTES)
+#define COUNTER(id, word, metric, text) A(STAT_##id),
+#define THEN_COUNTERS(...) SCHEMA_LIST(__VA_ARGS__, COUNTER_LIST(COUNTER) A(UNSPEC))
 
 const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_DEV] = {
@@ -81,5 +85,33 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.get = USNIC_CMD_QUOTA_GET,
 		.id = A(UID),
 		.fields = SCHEMA_LIST(A(UID), A(USED_CONNECTIONS), A(QUOTA_CONNECTIONS), A(USED_VFS), A(QUOTA_VFS), A(USED_QPS), A(QUOTA_QPS), A(USED_CQS), A(QUOTA_CQS), A(USED_PDS), A(QUOTA_PDS), A(USED_MRS), A(QUOTA_MRS), A(USED_LINKS), A(QUOTA_LINKS), A(USED_MEMORY), A(QUOTA_MEMORY), A(QUOTA_REFUSALS)),
+	},
+	[SCHEMA_STAT] = {
+		.name = "stat",
+		.summary = "Counters of each device",
+		.get = USNIC_CMD_STAT_GET,
+		.id = A(DEV_INDEX),
+		.fields = THEN_COUNTERS(DEVICE, A(PORT)),
+	},
+	[SCHEMA_PROCESS] = {
+		.name = "process",
+		.summary = "Usage and counters of each process",
+		.get = USNIC_CMD_PROCESS_GET,
+		.id = A(PROCESSN),
+		.fields = THEN_COUNTERS(DEVICE, A(PORT), A(PROCESSN), OWNER, A(CGROUP), USAGE),
+	},
+	[SCHEMA_CGROUP] = {
+		.name = "cgroup",
+		.summary = "Usage and counters of each user's processes in a cgroup",
+		.get = USNIC_CMD_CGROUP_GET,
+		.id = A(CGROUPN),
+		.fields = THEN_COUNTERS(DEVICE, A(PORT), A(CGROUPN), A(CGROUP), A(UID), USAGE),
+	},
+	[SCHEMA_QPSTAT] = {
+		.name = "qpstat",
+		.summary = "Counters of each QP",
+		.get = USNIC_CMD_QPSTAT_GET,
+		.id = A(LQPN),
+		.fields = THEN_COUNTERS(DEVICE, A(PORT), A(LQPN), A(QP_TYPE), OWNER),
 	},
 };

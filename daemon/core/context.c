@@ -59,6 +59,8 @@ static int build(struct context *context, struct refusal *refusal)
 		error = region_take(&context->memory, sizeof(struct context_page), &context->page,
 				    refusal);
 	if (!error)
+		error = meter_start(context, refusal);
+	if (!error)
 		error = restrack_add(&context->tracked, refusal);
 	if (error)
 		return error;
@@ -136,6 +138,7 @@ void context_destroy(struct context *context)
 		while ((object = LIST_FIRST(&context->objects[teardown_order[i]])))
 			destroy_object(object);
 	event_removed(&context->tracked);
+	meter_stop(context);
 	links_destroy(context);
 	notice_queue_done(&context->notices);
 	restrack_remove(&context->tracked);

@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_CONTEXT_H
 #define DAEMON_CORE_CONTEXT_H
 
+#include "daemon/core/account.h"
 #include "daemon/core/memory.h"
 #include "daemon/core/notice.h"
 #include "daemon/core/restrack.h"
@@ -16,6 +17,7 @@ struct context {
 	/* By the number of the context at the other end. */
 	struct idmap links;
 	struct notice_queue notices;
+	struct meter meter;
 };
 
 /* How a new object of the context starts out. */

@@ -4,6 +4,7 @@
 #include "daemon/core/flow.h"
 #include "daemon/core/mr.h"
 #include "daemon/core/snapshot.h"
+#include "daemon/core/stat.h"
 
 #define A(id) USNIC_ATTR_##id
 
@@ -253,10 +254,19 @@ static void describe_qp(const struct view *view)
 	snapshot_qp(qp, view->record);
 }
 
+static void describe_stat(const struct view *view)
+{
+	stat_describe(view->subject, view->record);
+}
+
 static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
-	[SCHEMA_DEV] = describe_device, [SCHEMA_RES] = describe_counts,	 [SCHEMA_VF] = describe_vf,
-	[SCHEMA_FLOW] = describe_flow,	[SCHEMA_CTX] = describe_context, [SCHEMA_PD] = describe_pd,
-	[SCHEMA_MR] = describe_mr,	[SCHEMA_CQ] = describe_cq,	 [SCHEMA_QP] = describe_qp,
+	[SCHEMA_DEV] = describe_device,	  [SCHEMA_RES] = describe_counts,
+	[SCHEMA_VF] = describe_vf,	  [SCHEMA_FLOW] = describe_flow,
+	[SCHEMA_CTX] = describe_context,  [SCHEMA_PD] = describe_pd,
+	[SCHEMA_MR] = describe_mr,	  [SCHEMA_CQ] = describe_cq,
+	[SCHEMA_QP] = describe_qp,	  [SCHEMA_STAT] = describe_stat,
+	[SCHEMA_PROCESS] = describe_stat, [SCHEMA_CGROUP] = describe_stat,
+	[SCHEMA_QPSTAT] = describe_stat,
 };
 
 static const struct context *holder_of(const struct subject *subject)

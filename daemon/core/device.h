@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_DEVICE_H
 #define DAEMON_CORE_DEVICE_H
 
+#include "daemon/core/account.h"
 #include "daemon/core/gids.h"
 #include "daemon/core/restrack.h"
 
@@ -20,6 +21,8 @@ struct device {
 	uint32_t active_mtu;
 	struct gid_table gids;
 	uint32_t counts[SCHEMA_OBJECT_COUNT];
+	/* The root of its accounts. */
+	struct account account;
 	/* By index; NULL for a VF that is not in use. */
 	struct vf **vfs;
 	/* Every VF below this one is in use. */

@@ -4,10 +4,13 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/stat.h"
 
 static enum schema_object_type tracked_type(enum schema_object_type type)
 {
-	return type == SCHEMA_RES || type == SCHEMA_VF ? SCHEMA_DEV : type;
+	if (type == SCHEMA_QPSTAT)
+		return SCHEMA_QP;
+	return type == SCHEMA_RES || type == SCHEMA_VF || type == SCHEMA_STAT ? SCHEMA_DEV : type;
 }
 
 static int select_device(struct dump *dump, const struct core *core, const struct field *request,
@@ -62,6 +65,10 @@ void dump_close(struct dump *dump)
 
 static bool is_selected(const struct dump *dump, const struct tracked *object)
 {
+	const struct owner *owner = stat_owner(&(struct subject){ dump->type, object, 0 });
+
+	if (owner && dump->viewer.uid != 0 && dump->viewer.uid != owner->uid)
+		return false;
 	return !dump->has_device || object->device->tracked.id == dump->device_index;
 }
 
