@@ -8,11 +8,18 @@ from .wait import wait_until
 
 TCP_LISTEN = "0A"
 
+_handed_out: set[int] = set()
+
 
 def free_tcp_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+    """A port that is free, and that no earlier caller may be about to bind."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("", 0))
+            port = int(probe.getsockname()[1])
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
 
 
 def _is_listening(port: int) -> bool:

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from support import wait_until
 
 PROGRAM = r"""
@@ -40,7 +41,7 @@ def program(paths, processes, tmp_path):
 
 
 def test_a_context_lasts_from_open_to_close(daemon, processes, program):
-    client = processes.popen(program, interactive=True)
+    client = processes.popen(program, env=daemon.env, interactive=True)
     client.wait_for_output("0 usnic0\n")
     assert [context["pid"] for context in daemon.json("ctx", "show")] == [client.pid]
     client.send("\n")
@@ -49,7 +50,7 @@ def test_a_context_lasts_from_open_to_close(daemon, processes, program):
 
 
 def test_an_unknown_device_is_named(daemon, processes, program):
-    output = processes.run(program, "usnic9", input="").stdout
+    output = processes.run(program, "usnic9", env=daemon.env, input="").stdout
     assert output.startswith("-19 ") and "usnic9" in output
 
 

@@ -35,3 +35,14 @@ tests_unit_test_text_LDADD = common/libcommon.la $(CMOCKA_LIBS)
 check_PROGRAMS += tests/unit/test_abi_helpers
 tests_unit_test_abi_helpers_LDADD = client/verbs/libibverbs.la $(CMOCKA_LIBS)
 tests_unit_test_abi_helpers_LDFLAGS = -no-install
+
+engine_test_libs = client/engine/libengine.la proto/libproto.la $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/test_engine_parts
+tests_unit_test_engine_parts_SOURCES = tests/unit/test_engine_parts.c tests/unit/seeded.h
+tests_unit_test_engine_parts_LDADD = $(engine_test_libs)
+
+check_PROGRAMS += tests/unit/test_engine_rc
+tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c tests/unit/engine_fixture.c \
+	tests/unit/engine_fixture.h
+tests_unit_test_engine_rc_LDADD = $(engine_test_libs)

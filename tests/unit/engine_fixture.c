@@ -1,0 +1,241 @@
+#include "tests/unit/engine_fixture.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+enum {
+	LINK_ID = 7,
+	PDN = 3,
+	POLLS_FOR_TIMERS = 16
+};
+
+uint64_t virtual_now = NSEC_PER_SEC;
+
+static uint64_t read_clock(void)
+{
+	return virtual_now;
+}
+
+static void ignore_stop(struct engine *engine, uint32_t qpn)
+{
+	(void)engine;
+	(void)qpn;
+}
+
+static int ignore_link(struct engine *engine, struct link *link, bool watch)
+{
+	(void)engine;
+	(void)link;
+	(void)watch;
+	return 0;
+}
+
+static void ignore_alarm(struct engine *engine, uint64_t deadline, uint64_t period)
+{
+	(void)engine;
+	(void)deadline;
+	(void)period;
+}
+
+static const struct engine_hooks hooks = {
+	.now = read_clock,
+	.qp_stopped = ignore_stop,
+	.watch_link = ignore_link,
+	.set_alarm = ignore_alarm,
+};
+
+static void *zeroed(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, ALIGN_UP(size, CACHE_LINE));
+
+	if (!memory)
+		abort();
+	return memset(memory, 0, size);
+}
+
+static void init_cq(struct cq *cq, struct engine *engine)
+{
+	cq->engine = engine;
+	cq->ring = cq_layout_of(HOST_DEPTH);
+	cq->header = zeroed(ring_end(&cq->ring));
+}
+
+struct host *host_create(void)
+{
+	struct host *host = zeroed(sizeof(*host));
+	struct qp *qp = &host->qp;
+
+	assert_int_equal(engine_init(&host->engine, &hooks), 0);
+	host->engine.counters = host->counters;
+	host->engine.port_mtu = HOST_MTU;
+	host->far_doorbell = -1;
+	init_cq(&host->send_cq, &host->engine);
+	init_cq(&host->recv_cq, &host->engine);
+
+	host->memory = (char *)zeroed(HOST_MEMORY + 2 * HOST_GUARD) + HOST_GUARD;
+	host->region = (struct region){
+		.key = HOST_KEY,
+		.access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+		.pdn = PDN,
+		.length = HOST_MEMORY,
+		.base = host->memory,
+	};
+	assert_int_equal(region_add(&host->engine, &host->region), 0);
+
+	qp->verbs.qp_num = HOST_QPN;
+	qp->verbs.qp_type = IBV_QPT_RC;
+	qp->engine = &host->engine;
+	qp->send_cq = &host->send_cq;
+	qp->recv_cq = &host->recv_cq;
+	qp->pdn = PDN;
+	qp->generation = 1;
+	qp->signal_all = true;
+	qp->attr.cap = (struct ibv_qp_cap){ .max_send_wr = HOST_DEPTH, .max_recv_wr = HOST_DEPTH };
+	qp_capacity_grant(&qp->attr.cap);
+	qp->layout = qp_layout_of(&qp->attr.cap);
+	qp->header = zeroed(ring_end(&qp->layout.rq));
+	assert_int_equal(qp_attach(qp), 0);
+	return host;
+}
+
+/* On a clock that stands still, waiting for room would never end. */
+static void drain(struct host *host)
+{
+	static char payload[LINK_SEGMENT_MAX];
+	struct packet packet;
+
+	while (host->qp.responder.sender.queue) {
+		while (host_capture(host, &packet, payload))
+			;
+		host_run(host);
+	}
+}
+
+void host_destroy(struct host *host)
+{
+	drain(host);
+	qp_detach(&host->qp);
+	engine_done(&host->engine);
+	if (host->halves)
+		munmap(host->halves, LINK_MEMORY_SIZE);
+	close_fd(&host->far_doorbell);
+	free(host->qp.header);
+	free(host->send_cq.header);
+	free(host->recv_cq.header);
+	free(host->memory - HOST_GUARD);
+	free(host);
+}
+
+static struct link *link_of(struct host *host)
+{
+	struct link *link = NULL;
+
+	if (link_get(&host->engine, LINK_ID, &link))
+		abort();
+	return link;
+}
+
+void host_attach_link(struct host *host, uint32_t segment)
+{
+	int memory = memfd_create("link", MFD_CLOEXEC);
+	int doorbell[2];
+
+	assert_int_equal(ftruncate(memory, LINK_MEMORY_SIZE), 0);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, doorbell), 0);
+	assert_int_equal(link_attach(link_of(host), memory, doorbell[0], 0), 0);
+	link_of(host)->segment_max = segment;
+	host->far_doorbell = doorbell[1];
+	host->halves = mmap(NULL, LINK_MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+	assert_ptr_not_equal(host->halves, MAP_FAILED);
+	ring_init(&host->far_end, &host->halves[1], &host->halves[0]);
+	close_fd(&memory);
+}
+
+void host_connect(struct host *host, uint32_t psn)
+{
+	const int mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU |
+			 IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+			 IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER |
+			 IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC;
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RESET,
+		.qp_access_flags = host->region.access,
+		.path_mtu = mtu_from_bytes(HOST_MTU),
+		.dest_qp_num = HOST_QPN,
+		.rq_psn = psn,
+		.sq_psn = psn,
+		.timeout = 8,
+		.retry_cnt = 7,
+		.rnr_retry = 7,
+		.min_rnr_timer = 8,
+		.max_rd_atomic = 4,
+		.max_dest_rd_atomic = 4,
+	};
+	struct qp *qp = &host->qp;
+
+	drain(host);
+	qp_modify(qp, &attr, IBV_QP_STATE, qp->generation + 1, NULL);
+	attr.qp_state = IBV_QPS_RTS;
+	assert_int_equal(qp_prepare_modify(qp, &attr, mask), 0);
+	qp_modify(qp, &attr, mask, qp->generation, link_of(host));
+}
+
+void host_post_send(struct host *host, struct ibv_send_wr wr, uint32_t offset, uint32_t length)
+{
+	struct ibv_sge sge = { offset, length, HOST_KEY };
+	struct ibv_send_wr *bad;
+
+	wr.sg_list = &sge;
+	wr.num_sge = 1;
+	assert_int_equal(qp_post_send(&host->qp, &wr, &bad, NULL), 0);
+}
+
+void host_post_recv(struct host *host, uint64_t wr_id, uint32_t offset, uint32_t length)
+{
+	struct ibv_sge sge = { offset, length, HOST_KEY };
+	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = 1 };
+	struct ibv_recv_wr *bad;
+
+	assert_int_equal(qp_post_recv(&host->qp, &wr, &bad, NULL), 0);
+}
+
+void host_run(struct host *host)
+{
+	engine_enter(&host->engine);
+	for (int i = 0; i < POLLS_FOR_TIMERS; i++)
+		engine_poll(&host->engine, true);
+	engine_leave(&host->engine);
+}
+
+bool host_inject(struct host *host, const struct packet *packet, const void *payload)
+{
+	struct ring_space space;
+
+	if (!ring_reserve(&host->far_end, packet->length, &space))
+		return false;
+	memcpy(space.payload, payload, packet->length);
+	ring_commit(&host->far_end, &space, packet);
+	return true;
+}
+
+bool host_capture(struct host *host, struct packet *packet, char *payload)
+{
+	const char *found;
+
+	if (ring_take(&host->far_end, packet, &found) != RING_PACKET)
+		return false;
+	memcpy(payload, found, packet->length);
+	if (packet->length > LINK_SLOT_PAYLOAD)
+		ring_release_data(&host->far_end, found, packet->length);
+	ring_release_slots(&host->far_end);
+	return true;
+}
+
+void assert_guards_intact(const struct host *host)
+{
+	static const char zeros[HOST_GUARD];
+
+	assert_memory_equal(host->memory - HOST_GUARD, zeros, HOST_GUARD);
+	assert_memory_equal(host->memory + HOST_MEMORY, zeros, HOST_GUARD);
+}
