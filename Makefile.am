@@ -24,6 +24,8 @@ include client/engine/Makefile.inc
 include client/verbs/Makefile.inc
 include client/ctl/Makefile.inc
 include docs/man/Makefile.inc
+include systemd/Makefile.inc
+include debian/Makefile.inc
 include tests/Makefile.inc
 
 # Everything that is compiled, test programs too.

@@ -53,8 +53,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/vf.h
 
 sbin_PROGRAMS += daemon/usnicd
-daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS)
-daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS)
+daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS) $(LIBSYSTEMD_CFLAGS)
+daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS) $(LIBSYSTEMD_LIBS)
 daemon_usnicd_SOURCES = \
 	daemon/api/channel.c \
 	daemon/api/channel.h \
@@ -83,4 +83,6 @@ daemon_usnicd_SOURCES = \
 	daemon/metrics.h \
 	daemon/options.c \
 	daemon/options.h \
-	daemon/services.c
+	daemon/services.c \
+	daemon/supervisor.c \
+	daemon/supervisor.h

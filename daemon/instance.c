@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <usnic/netlink.h>
 
 #include "common/util.h"
@@ -44,6 +47,28 @@ static int take_lock(struct instance *instance, struct refusal *refusal)
 	return error;
 }
 
+static int take_passed_sockets(struct instance *instance, struct refusal *refusal)
+{
+	int count = sd_listen_fds(true);
+
+	instance->passed_control = instance->passed_netlink = -1;
+	if (count < 0)
+		return refuse(refusal, count, "cannot take the sockets in LISTEN_FDS: %s",
+			      strerror(-count));
+	for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
+		if (sd_is_socket_unix(fd, SOCK_SEQPACKET, true, instance->socket_path, 0) > 0)
+			instance->passed_control = fd;
+		else if (sd_is_socket(fd, AF_NETLINK, 0, -1) > 0)
+			instance->passed_netlink = fd;
+		else
+			return refuse(
+				refusal, -EINVAL,
+				"descriptor %d is not a sequential-packet socket listening at %s",
+				fd, instance->socket_path);
+	}
+	return 0;
+}
+
 int instance_claim(struct instance *instance, struct refusal *refusal)
 {
 	const char *dir = instance->dir.path;
@@ -54,10 +79,16 @@ int instance_claim(struct instance *instance, struct refusal *refusal)
 					&instance->dir, refusal);
 	if (error)
 		return error;
+	/* The system's daemon need not be root, so its unit names the directory. */
+	if (strcmp(dir, RUNTIME_DIR_SYSTEM) == 0)
+		instance->dir.kind = RUNTIME_SYSTEM;
 	snprintf(instance->lock_path, sizeof(instance->lock_path), "%s/lock", dir);
 	snprintf(instance->record_path, sizeof(instance->record_path), "%s/record", dir);
 	snprintf(instance->socket_path, sizeof(instance->socket_path), "%s/" USNIC_CONTROL_SOCKET,
 		 dir);
+	error = take_passed_sockets(instance, refusal);
+	if (error)
+		return error;
 	error = -ESTALE;
 	for (int attempts = 0; error == -ESTALE && attempts < ATTEMPTS_MAX; attempts++)
 		error = take_lock(instance, refusal);
@@ -66,7 +97,11 @@ int instance_claim(struct instance *instance, struct refusal *refusal)
 
 void instance_release(struct instance *instance, bool remove_dir)
 {
-	(void)unlink(instance->socket_path);
+	/* The manager goes on listening, to start the next daemon. */
+	if (instance->passed_control < 0)
+		(void)unlink(instance->socket_path);
+	close_fd(&instance->passed_control);
+	close_fd(&instance->passed_netlink);
 	(void)unlink(instance->record_path);
 	/* Last: from here on, the names may be a new daemon's. Its files make the rmdir fail. */
 	(void)unlink(instance->lock_path);

@@ -12,6 +12,9 @@ struct instance {
 	char record_path[PATH_MAX + NAME_MAX];
 	char socket_path[PATH_MAX + NAME_MAX];
 	int lock_fd;
+	/* Sockets that the service manager passed, or -1. Whoever uses one makes a duplicate. */
+	int passed_control;
+	int passed_netlink;
 };
 
 /* -EALREADY if another daemon has the directory. */

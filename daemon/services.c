@@ -2,9 +2,12 @@
 #include "common/util.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
+#include "daemon/supervisor.h"
 
 /* In the order in which they start. */
 static const struct service *const services[] = {
+	/* Last, as it announces that the daemon is ready. */
+	&supervisor_service,
 	NULL,
 };
 

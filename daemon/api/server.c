@@ -18,8 +18,10 @@ enum {
 
 static const struct timeval accept_pause = { .tv_usec = 20000 };
 
-void server_log_refusal(struct server *server, pid_t pid, const struct refusal *refusal)
+void server_log_refusal(struct server *server, const struct ucred *peer,
+			const struct refusal *refusal)
 {
+	const struct log_fields fields = { .kind = LOG_KIND_REFUSAL, .client = peer };
 	uint64_t period = monotonic_ns() / (LOG_PERIOD_SECONDS * NSEC_PER_SEC);
 
 	if (server->log_period != period) {
@@ -28,7 +30,7 @@ void server_log_refusal(struct server *server, pid_t pid, const struct refusal *
 	}
 	if (server->logged == LOG_BURST)
 		return;
-	log_message(LOG_INFO, "refused process %d: %s", pid, refusal->text);
+	log_about(LOG_INFO, &fields, "refused process %d: %s", peer->pid, refusal->text);
 	if (++server->logged == LOG_BURST)
 		log_message(LOG_INFO, "not logging refusals for a few seconds");
 }
@@ -71,8 +73,9 @@ static struct ucred peer_of(int socket)
 static void turn_away(struct server *server, int socket, int error, const struct refusal *refusal)
 {
 	struct reply *reply = &server->reply;
+	const struct ucred peer = peer_of(socket);
 
-	server_log_refusal(server, peer_of(socket).pid, refusal);
+	server_log_refusal(server, &peer, refusal);
 	reply_put_end(reply, &(struct nlmsghdr){ 0 }, NLMSG_ERROR, error, refusal->text);
 	(void)fdpass_send(socket, reply->data, reply->size, NULL, MSG_DONTWAIT);
 	reply_reset(reply);
@@ -170,14 +173,26 @@ static int bind_socket(const struct server *server, struct refusal *refusal)
 	return error;
 }
 
-static int start_listening(struct server *server, struct refusal *refusal)
+static int open_socket(struct server *server, struct refusal *refusal)
 {
-	int error;
+	int passed = server->instance->passed_control;
 
+	if (passed >= 0) {
+		server->socket = fcntl(passed, F_DUPFD_CLOEXEC, 0);
+		if (server->socket < 0 || evutil_make_socket_nonblocking(server->socket) < 0)
+			return refuse(refusal, -errno, "cannot use the socket that was passed: %m");
+		return 0;
+	}
 	server->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (server->socket < 0)
 		return refuse(refusal, -errno, "cannot make a socket: %m");
-	error = bind_socket(server, refusal);
+	return bind_socket(server, refusal);
+}
+
+static int start_listening(struct server *server, struct refusal *refusal)
+{
+	int error = open_socket(server, refusal);
+
 	if (error)
 		return error;
 	keep_spare(server);
@@ -207,7 +222,9 @@ static void on_idle(evutil_socket_t unused, short what, void *argument)
 
 	(void)unused;
 	(void)what;
-	(void)shutdown(server->socket, SHUT_RD);
+	/* At a socket that was passed, a late client waits for the next daemon. */
+	if (server->instance->passed_control < 0)
+		(void)shutdown(server->socket, SHUT_RD);
 	while (admit_next(server) == 0)
 		continue;
 	stop_listening(server);

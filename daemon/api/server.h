@@ -47,6 +47,7 @@ void server_destroy(struct server *server);
 
 /* Destroys a connection and everything that it holds. */
 void server_drop(struct server *server, struct connection *connection);
-void server_log_refusal(struct server *server, pid_t pid, const struct refusal *refusal);
+void server_log_refusal(struct server *server, const struct ucred *peer,
+			const struct refusal *refusal);
 
 #endif
