@@ -90,38 +90,40 @@ static bool find_vf(struct dump *dump, const struct device *device, uint32_t *re
 	return false;
 }
 
-static bool find_next(struct dump *dump, struct subject *subject)
+static int find_next(struct dump *dump, struct subject *subject)
 {
 	const struct tracked *object;
+	uint32_t skips = 0;
 
 	if (dump->has_id && dump->type != SCHEMA_VF) {
 		object = restrack_find(dump->core, tracked_type(dump->type), dump->id);
 		subject->object = object;
 		dump->finished = true;
-		return object && is_selected(dump, object);
+		return object && is_selected(dump, object) ? 0 : -ENOENT;
 	}
 	for (; (object = restrack_cursor_peek(&dump->cursor));
 	     restrack_cursor_advance(&dump->cursor)) {
+		if (dump->max_skips && skips++ == dump->max_skips)
+			return -EAGAIN;
 		if (!is_selected(dump, object))
 			continue;
 		subject->object = object;
 		if (dump->type != SCHEMA_VF) {
 			restrack_cursor_advance(&dump->cursor);
-			return true;
+			return 0;
 		}
 		if (find_vf(dump, object->device, &subject->vf_index))
-			return true;
+			return 0;
 	}
-	return false;
+	return -ENOENT;
 }
 
 int dump_next(struct dump *dump, struct record *record)
 {
 	struct subject subject = { .type = dump->type };
+	int error = dump->finished ? -ENOENT : find_next(dump, &subject);
 
-	if (dump->finished || !find_next(dump, &subject))
-		return -ENOENT;
-	return describe(&subject, &dump->viewer, record);
+	return error ? error : describe(&subject, &dump->viewer, record);
 }
 
 static int describe_named(struct dump *dump, struct record *record, struct refusal *refusal)

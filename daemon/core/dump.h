@@ -18,6 +18,9 @@ struct dump {
 	uint32_t device_index;
 	uint32_t id;
 
+	/* May be set after opening: the most objects that one dump_next() passes over, or 0. */
+	uint32_t max_skips;
+
 	bool finished;
 	struct restrack_cursor cursor;
 	/* For VFs the cursor walks the devices, and these say how far it is through which. */
@@ -31,7 +34,7 @@ struct dump {
  */
 int dump_open(struct dump *dump, struct core *core, enum schema_object_type type,
 	      const struct field *request, uint32_t uid, struct refusal *refusal);
-/* Describes the next object. -ENOENT after the last. */
+/* Describes the next object. -ENOENT after the last; -EAGAIN on reaching max_skips. */
 int dump_next(struct dump *dump, struct record *record);
 void dump_close(struct dump *dump);
 
