@@ -1,5 +1,6 @@
 #include "client/lib/device.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,7 +95,7 @@ int device_query(struct control *control, const char *name, struct device_info *
 	if (!error)
 		decode(record_root(&record), ret_info);
 	record_done(&record);
-	return error;
+	return error == -ENOENT ? -ENODEV : error;
 }
 
 const struct device_gid *device_gid_at(const struct device_info *info, uint32_t index)

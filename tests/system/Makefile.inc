@@ -40,3 +40,7 @@ tests_system_test_refusals_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_ud
 tests_system_test_ud_LDADD = tests/system/librig.la
+
+# Its test builds it again, against the installed library.
+check_PROGRAMS += tests/system/libusnic_client
+tests_system_libusnic_client_LDADD = client/lib/libusnic.la

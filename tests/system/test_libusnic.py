@@ -1,42 +1,24 @@
 """libusnic, as a program built against the installed header and library meets it."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from support import wait_until
 
-PROGRAM = r"""
-#include <stdio.h>
-#include <usnic/usnic.h>
-
-int main(int argc, char **argv)
-{
-	struct usnic_context *context = NULL;
-	int error = usnic_open(argc > 1 ? argv[1] : NULL, &context);
-
-	printf("%d %s\n", error, error ? usnic_last_error() : usnic_device_name(context));
-	fflush(stdout);
-	getchar();
-	usnic_close(context);
-	puts("closed");
-	fflush(stdout);
-	getchar();
-	return 0;
-}
-"""
+SOURCE = Path(__file__).with_name("libusnic_client.c")
 
 
 @pytest.fixture
 def program(paths, processes, tmp_path):
-    source, binary = tmp_path / "open.c", tmp_path / "open"
-    source.write_text(PROGRAM)
+    binary = tmp_path / "client"
     flags = processes.run(
         *("pkg-config", "--define-prefix", "--cflags", "--libs", "libusnic"),
         env={"PKG_CONFIG_PATH": os.path.join(paths.libdir, "pkgconfig"), "LD_PRELOAD": None},
     ).stdout.split()
     rpath = f"-Wl,-rpath,{paths.libdir}"
-    processes.run("cc", source, "-o", binary, *flags, rpath, env={"LD_PRELOAD": None})
+    processes.run("cc", SOURCE, "-o", binary, *flags, rpath, env={"LD_PRELOAD": None})
     return binary
 
 

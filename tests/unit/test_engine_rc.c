@@ -311,7 +311,7 @@ static struct packet nonsense(const struct host *host, uint64_t *seed)
 		.length = random_below(seed, 2) ? random_below(seed, 4) * HOST_MTU
 						: random_below(seed, CELL),
 		.remote = { HOST_MEMORY - (uint64_t)random_below(seed, 2 * (uint64_t)CELL),
-			    HOST_KEY },
+			    HOST_KEY, 0 },
 	};
 	bool response = operation_table[packet.opcode & OP_MASK].traits & TRAIT_RESPONSE;
 
