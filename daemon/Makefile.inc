@@ -64,10 +64,16 @@ daemon_usnicd_SOURCES = \
 	daemon/api/connection.h \
 	daemon/api/dispatch.c \
 	daemon/api/dispatch.h \
+	daemon/api/genl.c \
+	daemon/api/genl.h \
+	daemon/api/genl_senders.c \
+	daemon/api/genl_senders.h \
 	daemon/api/inbound.c \
 	daemon/api/inbound.h \
 	daemon/api/nlctrl.c \
 	daemon/api/nlctrl.h \
+	daemon/api/nlctrl_policy.c \
+	daemon/api/nlctrl_policy.h \
 	daemon/api/reply.c \
 	daemon/api/reply.h \
 	daemon/api/server.c \

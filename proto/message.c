@@ -27,14 +27,14 @@ struct nla_policy message_policy(enum usnic_attribute attribute)
 	return policies[schema_attributes[attribute].type];
 }
 
-static int encode_fields(struct nl_msg *message, const struct field *nest);
+static int encode_fields(struct nl_msg *message, const struct field *nest, unsigned int omitted);
 
-static int encode_nest(struct nl_msg *message, const struct field *nest)
+static int encode_nest(struct nl_msg *message, const struct field *nest, unsigned int omitted)
 {
 	struct nlattr *start = nla_reserve(message, (int)nest->attribute | NLA_F_NESTED, 0);
 	ptrdiff_t size;
 
-	if (!start || encode_fields(message, nest))
+	if (!start || encode_fields(message, nest, omitted))
 		return -EMSGSIZE;
 	/* nla_nest_end() would drop an empty nest. */
 	size = (char *)nlmsg_tail(nlmsg_hdr(message)) - (char *)start;
@@ -44,10 +44,12 @@ static int encode_nest(struct nl_msg *message, const struct field *nest)
 	return 0;
 }
 
-static int encode_field(struct nl_msg *message, const struct field *field)
+static int encode_field(struct nl_msg *message, const struct field *field, unsigned int omitted)
 {
 	int attribute = (int)field->attribute;
 
+	if (schema_attributes[attribute].flags & omitted)
+		return 0;
 	switch (schema_attributes[attribute].type) {
 	case SCHEMA_BOOL:
 		return nla_put_u8(message, attribute, field->number != 0);
@@ -56,31 +58,38 @@ static int encode_field(struct nl_msg *message, const struct field *field)
 	case SCHEMA_U64:
 		return nla_put_u64(message, attribute, field->number);
 	case SCHEMA_NEST:
-		return encode_nest(message, field);
+		return encode_nest(message, field, omitted);
 	default:
 		return nla_put(message, attribute, (int)field->size, field->data);
 	}
 }
 
-static int encode_fields(struct nl_msg *message, const struct field *nest)
+static int encode_fields(struct nl_msg *message, const struct field *nest, unsigned int omitted)
 {
 	const struct field *field;
 
 	record_for_each(field, nest)
-		if (encode_field(message, field) < 0)
+		if (encode_field(message, field, omitted) < 0)
 			return -EMSGSIZE;
 	return 0;
 }
 
-int message_encode(struct nl_msg *message, enum usnic_command command, uint32_t port,
-		   uint32_t sequence, int flags, const struct record *record)
+int message_encode_without(struct nl_msg *message, enum usnic_command command, uint32_t port,
+			   uint32_t sequence, int flags, const struct record *record,
+			   unsigned int omitted)
 {
 	if (record->error)
 		return record->error;
 	if (!genlmsg_put(message, port, sequence, MESSAGE_FAMILY_ID, 0, flags, command,
 			 USNIC_GENL_VERSION))
 		return -EMSGSIZE;
-	return encode_fields(message, record_root(record));
+	return encode_fields(message, record_root(record), omitted);
+}
+
+int message_encode(struct nl_msg *message, enum usnic_command command, uint32_t port,
+		   uint32_t sequence, int flags, const struct record *record)
+{
+	return message_encode_without(message, command, port, sequence, flags, record, 0);
 }
 
 struct decoder {

@@ -19,6 +19,10 @@ struct nla_policy message_policy(enum usnic_attribute attribute);
 /* Fills an empty message. -EMSGSIZE if it is too small, or the record's own error. */
 int message_encode(struct nl_msg *message, enum usnic_command command, uint32_t port,
 		   uint32_t sequence, int flags, const struct record *record);
+/* The same, less the attributes that have one of the schema flags in omitted. */
+int message_encode_without(struct nl_msg *message, enum usnic_command command, uint32_t port,
+			   uint32_t sequence, int flags, const struct record *record,
+			   unsigned int omitted);
 
 enum message_strictness {
 	/* For replies: a newer daemon may send attributes that we do not know. */

@@ -101,6 +101,8 @@ enum schema_command_flag {
 	SCHEMA_CONTEXT = 1 << 1,
 	/* Belongs on the context's notice socket, and nowhere else. */
 	SCHEMA_NOTICE = 1 << 2,
+	/* Passes descriptors or lasts until hang-up, so only the Unix socket can carry it. */
+	SCHEMA_CONNECTION = 1 << 7,
 };
 
 struct schema_command {

@@ -25,6 +25,12 @@ static void on_control_request(void *owner, const void *data, const struct inbou
 	dispatch(owner, SOCKET_CONTROL, data, inbound, reply);
 }
 
+static void want_turn(struct connection *connection)
+{
+	if (connection->control)
+		channel_want_turn(connection->control);
+}
+
 static void on_dump_turn(void *owner, struct reply *reply)
 {
 	struct connection *connection = owner;
@@ -39,7 +45,7 @@ static void on_dump_turn(void *owner, struct reply *reply)
 						 NLM_F_MULTI, object);
 	}
 	if (!error) {
-		channel_want_turn(connection->control);
+		want_turn(connection);
 		return;
 	}
 	dump_close(&connection->dump);
@@ -67,8 +73,18 @@ int connection_start_dump(struct connection *connection, const struct nlmsghdr *
 	if (error)
 		return error;
 	connection->dump_request = *header;
-	channel_want_turn(connection->control);
+	want_turn(connection);
 	return 0;
+}
+
+bool connection_is_dumping(const struct connection *connection)
+{
+	return connection->dump.core != NULL;
+}
+
+void connection_continue_dump(struct connection *connection, struct reply *reply)
+{
+	control_handlers.turn(connection, reply);
 }
 
 static void on_notice_request(void *owner, const void *data, const struct inbound *inbound,

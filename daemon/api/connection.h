@@ -13,6 +13,8 @@ struct connection {
 	struct server *server;
 	LIST_ENTRY(connection) entry;
 	struct ucred peer;
+	/* NULL for a request that came over NETLINK_GENERIC, whose connection ends with its answer.
+	 */
 	struct channel *control;
 	/* The dump in progress, if it is open, and the request that it answers. */
 	struct dump dump;
@@ -43,5 +45,9 @@ int connection_start_dump(struct connection *connection, const struct nlmsghdr *
 			  struct refusal *refusal);
 int connection_await_notice(struct connection *connection, const struct nlmsghdr *header,
 			    struct refusal *refusal);
+
+/* With no control channel to take turns, the owner asks for each batch while a dump lasts. */
+bool connection_is_dumping(const struct connection *connection);
+void connection_continue_dump(struct connection *connection, struct reply *reply);
 
 #endif

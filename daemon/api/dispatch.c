@@ -33,6 +33,10 @@ static int check_command(const struct call *call, enum socket_role role)
 	const struct schema_command *command = &schema_commands[call->command];
 	bool is_notice_command = command->flags & SCHEMA_NOTICE;
 
+	if (role == SOCKET_GENERIC && command->flags & (SCHEMA_CONTEXT | SCHEMA_CONNECTION))
+		return refuse(call->refusal, -EOPNOTSUPP,
+			      "%s needs a connection, which netlink lacks: use the Unix socket %s",
+			      command->name, call->connection->server->instance->socket_path);
 	if (is_notice_command != (role == SOCKET_NOTICE))
 		return refuse(call->refusal, -EOPNOTSUPP, "%s belongs on the %s socket",
 			      command->name, is_notice_command ? "notice" : "control");

@@ -7,6 +7,8 @@
 enum socket_role {
 	SOCKET_CONTROL,
 	SOCKET_NOTICE,
+	/* NETLINK_GENERIC, which has neither descriptors nor hang-up. */
+	SOCKET_GENERIC,
 };
 
 void dispatch(struct connection *connection, enum socket_role role, const void *data,

@@ -4,16 +4,14 @@
 #include <netlink/genl/genl.h>
 #include <string.h>
 
+#include "daemon/api/nlctrl_policy.h"
 #include "proto/message.h"
 #include "proto/schema.h"
-
-enum {
-	NLCTRL_VERSION = 2
-};
 
 static const struct nla_policy policy[CTRL_ATTR_MAX + 1] = {
 	[CTRL_ATTR_FAMILY_ID] = { .type = NLA_U16 },
 	[CTRL_ATTR_FAMILY_NAME] = { .type = NLA_STRING, .maxlen = GENL_NAMSIZ },
+	[CTRL_ATTR_OP] = { .type = NLA_U32 },
 };
 
 static void put_operations(struct nl_msg *message)
@@ -61,6 +59,33 @@ static int check_family(struct nlattr *name, struct nlattr *id, struct refusal *
 	return 0;
 }
 
+static int answer_policy(const struct nlmsghdr *request, bool is_dump, struct nlattr **attributes,
+			 struct reply *reply, struct refusal *refusal)
+{
+	uint32_t first = USNIC_CMD_UNSPEC + 1;
+	uint32_t last = USNIC_CMD_COUNT - 1;
+	int error;
+
+	if (!is_dump)
+		return refuse(refusal, -EOPNOTSUPP, "a policy look-up must be a dump");
+	error = check_family(attributes[CTRL_ATTR_FAMILY_NAME], attributes[CTRL_ATTR_FAMILY_ID],
+			     refusal);
+	if (error)
+		return error;
+	if (attributes[CTRL_ATTR_OP]) {
+		uint32_t command = nla_get_u32(attributes[CTRL_ATTR_OP]);
+
+		if (command < first || command > last)
+			return refuse(refusal, -ENOENT, "command %u is unknown", command);
+		first = last = command;
+	}
+	error = nlctrl_put_policies(reply, request, first, last);
+	if (error)
+		return refuse(refusal, error, "the daemon cannot encode its policies");
+	reply_put_end(reply, request, NLMSG_DONE, 0, NULL);
+	return 0;
+}
+
 int nlctrl_answer(const struct nlmsghdr *request, bool is_dump, struct reply *reply,
 		  struct refusal *refusal)
 {
@@ -70,6 +95,8 @@ int nlctrl_answer(const struct nlmsghdr *request, bool is_dump, struct reply *re
 
 	if (genlmsg_parse((struct nlmsghdr *)request, 0, attributes, CTRL_ATTR_MAX, policy) < 0)
 		return refuse(refusal, -EINVAL, "the nlctrl request is malformed");
+	if (generic->cmd == CTRL_CMD_GETPOLICY)
+		return answer_policy(request, is_dump, attributes, reply, refusal);
 	if (generic->cmd != CTRL_CMD_GETFAMILY)
 		return refuse(refusal, -EOPNOTSUPP, "nlctrl command %u is not supported",
 			      generic->cmd);

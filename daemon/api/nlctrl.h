@@ -5,7 +5,12 @@
 #include "common/refusal.h"
 #include "daemon/api/reply.h"
 
-/* Answers CTRL_CMD_GETFAMILY. A dump is answered whole, with its NLMSG_DONE. */
+enum {
+	NLCTRL_VERSION = 2
+};
+
+/* Answers CTRL_CMD_GETFAMILY and CTRL_CMD_GETPOLICY. A dump is answered whole, with its NLMSG_DONE.
+ */
 int nlctrl_answer(const struct nlmsghdr *request, bool is_dump, struct reply *reply,
 		  struct refusal *refusal);
 

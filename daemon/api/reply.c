@@ -58,8 +58,8 @@ int reply_commit(struct reply *reply)
 int reply_put_record(struct reply *reply, const struct nlmsghdr *request,
 		     enum usnic_command command, int flags, const struct record *record)
 {
-	int error = message_encode(reply_begin(reply), command, request->nlmsg_pid,
-				   request->nlmsg_seq, flags, record);
+	int error = message_encode_without(reply_begin(reply), command, request->nlmsg_pid,
+					   request->nlmsg_seq, flags, record, reply->omitted);
 
 	return error ? error : reply_commit(reply);
 }

@@ -11,6 +11,8 @@ struct reply {
 	size_t size;
 	/* Closed once they are sent. */
 	struct fd_list fds;
+	/* Attributes with one of these schema flags are left out of records. */
+	unsigned int omitted;
 	/* Where each message is built. */
 	struct nl_msg *scratch;
 	_Alignas(struct nlmsghdr) char data[USNIC_REPLY_SIZE_MAX];

@@ -14,6 +14,12 @@
 /* The name of the daemon's SOCK_SEQPACKET socket in its runtime directory. */
 #define USNIC_CONTROL_SOCKET "control"
 
+/*
+ * The port id of the system daemon's NETLINK_GENERIC socket. Its low 22 bits, where libnl puts a
+ * process id, are zero, and it is neither a process id nor negative, as the kernel's choices are.
+ */
+#define USNIC_GENL_PORT 0x75400000
+
 /* No datagram is larger, in the direction named. */
 #define USNIC_REQUEST_SIZE_MAX 4096
 #define USNIC_REPLY_SIZE_MAX 196608
