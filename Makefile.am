@@ -7,8 +7,10 @@ AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WE
 bin_PROGRAMS =
 sbin_PROGRAMS =
 check_PROGRAMS =
+noinst_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
+pkgdata_DATA =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = bootstrap docs

@@ -13,6 +13,7 @@ AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_INSTALLDIR
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 PKG_CHECK_MODULES([LIBNL], [libnl-3.0 libnl-genl-3.0])
 PKG_CHECK_MODULES([LIBNL_ROUTE], [libnl-route-3.0])

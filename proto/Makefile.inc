@@ -28,3 +28,14 @@ proto_libproto_la_SOURCES = \
 	proto/schema_names.c \
 	proto/schema_names.h \
 	proto/schema_objects.c
+
+# The YAML spec is written by a program, which a cross build cannot run.
+if !CROSS_COMPILING
+noinst_PROGRAMS += proto/write_spec
+proto_write_spec_LDADD = proto/libproto.la
+pkgdata_DATA += proto/usnic.yaml
+CLEANFILES += proto/usnic.yaml
+
+proto/usnic.yaml: proto/write_spec$(EXEEXT)
+	$(AM_V_GEN)proto/write_spec$(EXEEXT) >$@.new && mv $@.new $@
+endif

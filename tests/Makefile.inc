@@ -19,6 +19,8 @@ staged_python = \
 	USNIC_TEST_BINDIR='$(bindir)' \
 	USNIC_TEST_SBINDIR='$(sbindir)' \
 	USNIC_TEST_LIBDIR='$(libdir)' \
+	USNIC_TEST_DATADIR='$(datadir)' \
+	USNIC_TEST_MANDIR='$(mandir)' \
 	USNIC_TEST_ASAN_RUNTIME='$(ASAN_RUNTIME)' \
 	$(PYTHON) -B
 

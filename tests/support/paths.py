@@ -50,6 +50,14 @@ class Paths:
         return self._staged("LIBDIR")
 
     @property
+    def datadir(self) -> Path:
+        return self._staged("DATADIR")
+
+    @property
+    def mandir(self) -> Path:
+        return self._staged("MANDIR")
+
+    @property
     def verbs_library(self) -> Path:
         return self.libdir / "usnic" / "libibverbs.so.1"
 
