@@ -16,5 +16,6 @@ EXTRA_DIST += \
 	debian/control \
 	debian/copyright \
 	debian/postinst \
+	debian/prerm \
 	debian/rules \
 	debian/source/format

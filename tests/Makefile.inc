@@ -4,6 +4,7 @@ if HAVE_CMOCKA
 include tests/unit/Makefile.inc
 include tests/system/Makefile.inc
 endif
+include tests/interop/Makefile.inc
 
 # The tests drive installed programs, so that they meet the layout that users do.
 stage_dir = $(abs_builddir)/stage

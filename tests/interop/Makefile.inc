@@ -1,0 +1,5 @@
+check_PROGRAMS += tests/interop/qp_owner
+tests_interop_qp_owner_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
+tests_interop_qp_owner_LDADD = $(LIBIBVERBS_LIBS)
+
+EXTRA_DIST += tests/interop/container.sh

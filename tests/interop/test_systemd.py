@@ -1,0 +1,235 @@
+"""The package on a machine with systemd as PID 1, a system bus and polkit."""
+
+import json
+import re
+
+import pytest
+
+from support import wait_until
+from support.perftest import parse_table
+
+pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
+
+BUS_NAME = "org.usnic.Manager1"
+MANAGER = [BUS_NAME, "/org/usnic/Manager1", BUS_NAME]
+REFUSAL_ID = "416c8a5fd24d4653afd4a7355035ae29"
+DEVICE_ADDED_ID = "ba454ecce45a487d9c57a5ecf516076a"
+CAP_NET_ADMIN = 12
+NETLINK_GENERIC = "16"
+GENL_PORT = str(0x75400000)
+METRICS_URL = "http://127.0.0.1:9464/metrics"
+
+
+@pytest.fixture
+def installed(package, machine):
+    machine.run("dpkg", "--install", machine.copy_in(package))
+    return machine
+
+
+def service(machine, name):
+    return machine.output("systemctl", "show", "--value", "-p", name, "usnicd.service")
+
+
+def journal(machine, *matches):
+    lines = machine.output("journalctl", "-o", "json", "_SYSTEMD_UNIT=usnicd.service", *matches)
+    return [json.loads(line) for line in lines.splitlines()]
+
+
+def show(machine, *words, user=None):
+    return machine.json("usnicctl", "-j", *words, user=user)
+
+
+def devices(machine, user=None):
+    return [device["ifname"] for device in show(machine, "dev", "show", user=user)]
+
+
+def qp_property(machine, lqpn, name):
+    path = f"/org/usnic/Manager1/qp/{lqpn}"
+    words = ["get-property", BUS_NAME, path, f"{BUS_NAME}.Qp", name]
+    return machine.json("busctl", "--json=short", *words)["data"]
+
+
+def configure(machine, text):
+    machine.path("/etc/usnic/conf.d/site.conf").write_text(text)
+
+
+def start_perftest(machine, server_user, client_user, *options):
+    command = ["usnicctl", "run", "--", "ib_send_bw", "--CPU-freq", *options]
+    server = machine.popen(*command, user=server_user)
+    wait_until(lambda: machine.output("ss", "-Hlt", "sport = 18515"), "the perftest server")
+    return server, machine.popen(*command, "127.0.0.1", user=client_user)
+
+
+def test_an_operators_day(package, machine, paths, processes):
+    alice, bob = machine.add_user("alice"), machine.add_user("bob")
+
+    # Install and start. The daemon is not root, and has one capability.
+    machine.run("dpkg", "--install", machine.copy_in(package))
+    machine.run("systemctl", "enable", "--now", "usnicd")
+    assert service(machine, "StatusText") == "1 device, 0 contexts, 0 QPs"
+    pid = service(machine, "MainPID")
+    assert machine.output("ps", "-o", "user=", pid) == "usnic"
+    assert f"CapEff:\t{1 << CAP_NET_ADMIN:016x}" in machine.output("cat", f"/proc/{pid}/status")
+
+    # Turn metrics on, and add a device.
+    configure(machine, "[metrics]\nlisten = 9464\n[device usnic0]\n[device spare]\nvfs = 8\n")
+    machine.run("systemctl", "reload", "usnicd")
+    wait_until(lambda: devices(machine) == ["usnic0", "spare"], "the new device")
+    [added] = wait_until(lambda: journal(machine, "USNIC_DEVICE=spare"), "its journal entry")
+    assert added["MESSAGE_ID"] == DEVICE_ADDED_ID
+
+    # Two users run perftest against each other: once to its end, and then for as long as we watch.
+    server, client = start_perftest(machine, "alice", "bob", "--iters", 1000)
+    assert parse_table(client.wait().stdout)[0]["#iterations"] == 1000
+    server.wait()
+    server, client = start_perftest(machine, "alice", "bob", "--duration", 600)
+    wait_until(lambda: len(show(machine, "qp", "show", "state", "RTS")) == 2, "the connection")
+
+    # Watch by systemctl, the CLI and JSON.
+    wait_until(lambda: service(machine, "StatusText") == "2 devices, 2 contexts, 2 QPs", "status")
+    assert machine.output("usnicctl", "qp", "show").count("comm ib_send_bw") == 2
+    qps = {qp["uid"]: qp for qp in show(machine, "qp", "show")}
+    assert (qps[alice]["rqpn"], qps[bob]["rqpn"]) == (qps[bob]["lqpn"], qps[alice]["lqpn"])
+    seen_by_alice = show(machine, "mr", "show", user="alice")
+    assert {mr["uid"] for mr in seen_by_alice if "rkey" in mr} == {alice}
+
+    # Watch by busctl.
+    assert qp_property(machine, qps[bob]["lqpn"], "State") == "RTS"
+    assert qp_property(machine, qps[bob]["lqpn"], "Pid") == qps[bob]["pid"]
+
+    # Scrape the metrics.
+    def packets_sent():
+        scrape = machine.output("curl", "--silent", "--fail", METRICS_URL)
+        return int(re.search(r'port_packets_transmitted_total{.*"usnic0".*} (\d+)', scrape)[1])
+
+    earlier = packets_sent()
+    wait_until(lambda: packets_sent() > earlier, "the counter to rise")
+    scrape = machine.run("curl", "--silent", "--fail", METRICS_URL).stdout
+    processes.run("promtool", "check", "metrics", input=scrape)
+    cgroup = machine.output("cat", f"/proc/{qps[bob]['pid']}/cgroup").rpartition("0::")[2]
+    assert f'cgroup="{cgroup}"' in scrape
+
+    # A bad reload fails, names the mistake and changes nothing.
+    configure(machine, "[device usnic0]\nvfs = many\n")
+    assert machine.run("systemctl", "reload", "usnicd", check=False).returncode != 0
+    [mistake] = wait_until(lambda: journal(machine, "PRIORITY=3"), "the mistake to be logged")
+    assert "/etc/usnic/conf.d/site.conf:2" in mistake["MESSAGE"] and "vfs" in mistake["MESSAGE"]
+    assert (service(machine, "MainPID"), devices(machine)) == (pid, ["usnic0", "spare"])
+    client.require_running()
+
+    # Bob cannot fail Alice's QP, and the journal says that he tried.
+    lqpn = qps[alice]["lqpn"]
+    denied = machine.run("busctl", "call", *MANAGER, "FailQp", "u", lqpn, user="bob", check=False)
+    assert denied.returncode != 0 and re.search("authori|authenti", denied.stderr), denied
+    machine.run("usnicctl", "qp", "fail", "lqpn", lqpn, user="bob", check=False)
+    wait_until(lambda: journal(machine, f"MESSAGE_ID={REFUSAL_ID}", f"USNIC_UID={bob}"), "a record")
+    assert qp_property(machine, lqpn, "State") == "RTS"
+
+    # Root can fail anybody's. Perftest ends with an error, and an owner who listens gets the event.
+    for qp in qps.values():
+        machine.run("busctl", "call", *MANAGER, "FailQp", "u", qp["lqpn"])
+    for side in server, client:
+        assert "Completion with error" in side.wait(check=False).stderr
+    program = machine.copy_in(paths.built("tests/interop/qp_owner"))
+    owner = machine.popen("usnicctl", "run", "--", program, user="alice")
+    owner.wait_for_output("\n")
+    lqpn = int(owner.stdout)
+    machine.run("busctl", "call", *MANAGER, "FailQp", "u", lqpn)
+    assert owner.wait().stdout.splitlines()[1] == f"QP_FATAL {lqpn}"
+
+    # Stop, and remove the package.
+    machine.run("systemctl", "disable", "--now", "usnicd.service", "usnicd.socket")
+    assert (service(machine, "ActiveState"), service(machine, "Result")) == ("inactive", "success")
+    assert machine.output("ls", "-A", "/run/usnic") == ""
+    assert "no daemon" in machine.run("usnicctl", "dev", "show", check=False).stderr
+    machine.run("dpkg", "--purge", "usnicd")
+
+
+def test_a_client_starts_the_daemon_through_its_socket(installed):
+    installed.add_user("alice")
+    installed.run("systemctl", "start", "usnicd.socket")
+    for _ in range(2):
+        assert service(installed, "ActiveState") == "inactive"
+        assert devices(installed, user="alice") == ["usnic0"]
+        assert service(installed, "ActiveState") == "active"
+        installed.run("systemctl", "stop", "usnicd.service")
+
+
+def test_a_caller_starts_the_daemon_through_the_bus(installed):
+    installed.add_user("alice")
+    assert service(installed, "ActiveState") == "inactive"
+    assert "usnic0" in installed.output("busctl", "call", *MANAGER, "GetMetrics", user="alice")
+    assert service(installed, "ActiveState") == "active"
+
+
+def test_polkit_lets_a_chosen_user_manage_devices(installed):
+    installed.add_user("alice")
+    installed.add_user("bob")
+    installed.path("/etc/polkit-1/rules.d/usnic.rules").write_text(
+        """polkit.addRule(function(action, subject) {
+            if (action.id == "org.usnic.manager1.manage-devices" && subject.user == "alice")
+                return polkit.Result.YES;
+        });"""
+    )
+    add = ["busctl", "call", *MANAGER, "AddDevice", "sa{sv}"]
+    installed.run(*add, "alices", 0, user="alice")
+    assert installed.run(*add, "bobs", 0, user="bob", check=False).returncode != 0
+    assert devices(installed) == ["usnic0", "alices"]
+
+
+def test_a_hung_daemon_is_replaced(installed):
+    installed.run("mkdir", "/etc/systemd/system/usnicd.service.d")
+    drop_in = installed.path("/etc/systemd/system/usnicd.service.d/impatient.conf")
+    drop_in.write_text("[Service]\nWatchdogSec=3\nWatchdogSignal=SIGKILL\n")
+    installed.run("systemctl", "daemon-reload")
+    installed.run("systemctl", "start", "usnicd")
+    pid = service(installed, "MainPID")
+    started = service(installed, "WatchdogTimestampMonotonic")
+    wait_until(lambda: service(installed, "WatchdogTimestampMonotonic") != started, "a ping")
+    assert service(installed, "MainPID") == pid
+    installed.run("kill", "-STOP", pid)
+    wait_until(lambda: service(installed, "MainPID") not in (pid, "0"), "a new daemon")
+    assert devices(installed) == ["usnic0"]
+
+
+def test_the_netlink_port_id_is_never_free_during_a_restart(installed):
+    def holders():
+        """The inodes of the sockets at the port id."""
+        rows = map(str.split, installed.output("cat", "/proc/net/netlink").splitlines())
+        return [row[-1] for row in rows if row[1:3] == [NETLINK_GENERIC, GENL_PORT]]
+
+    installed.run("systemctl", "start", "usnicd")
+    [first] = holders()
+    installed.run("systemctl", "restart", "usnicd")
+    assert holders() == [first]
+
+    configure(installed, "[daemon]\nnetlink = off\n")
+    installed.run("systemctl", "reload", "usnicd")
+    wait_until(lambda: holders() == [], "the port id to be given up")
+
+
+def test_the_user_unit(installed):
+    uid = installed.add_user("alice")
+    installed.run("systemctl", "start", f"user@{uid}.service")
+
+    def as_alice(*command):
+        return installed.output("env", f"XDG_RUNTIME_DIR=/run/user/{uid}", *command, user="alice")
+
+    as_alice("systemctl", "--user", "enable", "--now", "usnicd.socket")
+    assert "usnic0" in as_alice("usnicctl", "run", "--", "ibv_devices")
+    assert as_alice("systemctl", "--user", "is-active", "usnicd.service") == "active"
+    assert "usnic0" in as_alice("busctl", "--user", "call", *MANAGER, "GetMetrics")
+    installed.path("/home/alice/.config/usnic/usnicd.conf").write_text("[device mine]\n")
+    as_alice("systemctl", "--user", "reload", "usnicd.service")
+    wait_until(lambda: "mine" in as_alice("usnicctl", "dev", "show"), "her device")
+    assert service(installed, "ActiveState") == "inactive"
+
+
+def test_an_upgrade_leaves_the_daemon_running_and_removal_stops_it(installed, package):
+    installed.run("systemctl", "enable", "--now", "usnicd")
+    pid = service(installed, "MainPID")
+    installed.run("dpkg", "--install", installed.copy_in(package))
+    assert service(installed, "MainPID") == pid
+    installed.run("dpkg", "--remove", "usnicd")
+    assert not installed.path(f"/proc/{pid}").exists()
+    assert not installed.path("/run/usnic/control").exists()
