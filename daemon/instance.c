@@ -109,3 +109,23 @@ void instance_release(struct instance *instance, bool remove_dir)
 		(void)rmdir(instance->dir.path);
 	close_fd(&instance->lock_fd);
 }
+
+int instance_take_netlink(struct instance *instance)
+{
+	int socket = instance->passed_netlink;
+
+	instance->passed_netlink = -1;
+	return socket;
+}
+
+void instance_keep_netlink(int socket)
+{
+	/* Unless told not to poll, the manager closes a socket whose queue has overflowed. */
+	(void)sd_pid_notify_with_fds(0, false, "FDSTORE=1\nFDNAME=netlink\nFDPOLL=0", &socket, 1);
+}
+
+void instance_drop_netlink(struct instance *instance)
+{
+	close_fd(&instance->passed_netlink);
+	(void)sd_notify(false, "FDSTOREREMOVE=1\nFDNAME=netlink");
+}

@@ -12,7 +12,7 @@ struct instance {
 	char record_path[PATH_MAX + NAME_MAX];
 	char socket_path[PATH_MAX + NAME_MAX];
 	int lock_fd;
-	/* Sockets that the service manager passed, or -1. Whoever uses one makes a duplicate. */
+	/* Sockets that the service manager passed, or -1. */
 	int passed_control;
 	int passed_netlink;
 };
@@ -21,5 +21,11 @@ struct instance {
 int instance_claim(struct instance *instance, struct refusal *refusal);
 /* Removes the daemon's files, and lets the next daemon in. */
 void instance_release(struct instance *instance, bool remove_dir);
+
+/* The bound netlink socket of the previous daemon, for the caller to close; or -1. */
+int instance_take_netlink(struct instance *instance);
+/* Has the service manager, if there is one, hold the socket for the next daemon; or no longer. */
+void instance_keep_netlink(int socket);
+void instance_drop_netlink(struct instance *instance);
 
 #endif

@@ -134,7 +134,8 @@ static int turn_on(struct endpoint *endpoint, struct daemon *daemon, struct refu
 {
 	int error = check_privilege(refusal);
 
-	if (!error)
+	endpoint->socket = instance_take_netlink(&daemon->instance);
+	if (!error && endpoint->socket < 0)
 		error = bind_socket(endpoint, refusal);
 	if (!error)
 		error = watch_socket(endpoint, daemon, refusal);
@@ -162,6 +163,10 @@ static int reload(struct daemon *daemon, void *state, struct refusal *refusal)
 		turn_off(endpoint);
 	else if (endpoint->socket < 0)
 		error = turn_on(endpoint, daemon, refusal);
+	if (endpoint->socket >= 0)
+		instance_keep_netlink(endpoint->socket);
+	else
+		instance_drop_netlink(&daemon->instance);
 	if (!error || daemon->config->netlink == CONFIG_NETLINK_ON)
 		return error;
 	/* Any user can take the port id first, and that must not keep the device from everyone. */
