@@ -11,7 +11,12 @@ import sys
 from pathlib import Path
 
 SOURCE_DIR = Path(__file__).resolve().parents[1]
-DRY_RUN = "make --dry-run --always-make --old-file=Makefile --old-file=config.h V=1 binaries"
+# Even a dry run remakes included files, so without the empty variable it would wipe out the lists
+# of headers that each object depends on.
+DRY_RUN = (
+    "make --dry-run --always-make --old-file=Makefile --old-file=config.h am__depfiles_remade= "
+    "V=1 binaries"
+)
 # With flags for one target, automake puts a `test -f ...` in front of the source's name.
 COMPILE = re.compile(r"(?P<flags>-DHAVE_CONFIG_H .*) -MT .* -c -o \S+ (`.*`)?(?P<source>\S+\.c)\b")
 
