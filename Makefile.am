@@ -21,6 +21,7 @@ usnicinclude_HEADERS = include/usnic/netlink.h include/usnic/usnic.h
 include common/Makefile.inc
 include proto/Makefile.inc
 include daemon/Makefile.inc
+include daemon/config/Makefile.inc
 include client/lib/Makefile.inc
 include client/engine/Makefile.inc
 include client/verbs/Makefile.inc

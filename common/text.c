@@ -1,5 +1,7 @@
 #include "common/text.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,4 +92,20 @@ char *text_escape_alloc(const char *text)
 bool text_abbreviates(const char *word, const char *name)
 {
 	return word[0] && strncmp(word, name, strlen(word)) == 0;
+}
+
+const char *text_scan_number(const char *text, uint64_t *ret_number)
+{
+	unsigned long long number;
+	char *end;
+
+	/* strtoull() would take spaces and signs, and a leading zero for octal. */
+	if (!isdigit((unsigned char)text[0]))
+		return NULL;
+	errno = 0;
+	number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+	if (errno)
+		return NULL;
+	*ret_number = number;
+	return end;
 }

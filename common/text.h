@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A buffer of this size holds the escaped form of any text of that length. */
 #define TEXT_ESCAPED_SIZE(length) (4 * (length) + 1)
@@ -21,5 +22,8 @@ char *text_escape_alloc(const char *text);
 
 /* Whether word is name, or its beginning. The empty word abbreviates nothing. */
 bool text_abbreviates(const char *word, const char *name);
+
+/* Decimal, or hex after 0x. Returns what follows the number, or NULL if there is none. */
+const char *text_scan_number(const char *text, uint64_t *ret_number);
 
 #endif

@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += daemon/core/libcore.la
 daemon_core_libcore_la_LIBADD = proto/libproto.la
 daemon_core_libcore_la_SOURCES = \
+	daemon/core/admin.c \
 	daemon/core/admin.h \
 	daemon/core/account.c \
 	daemon/core/account.h \
@@ -37,14 +38,19 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/number.h \
 	daemon/core/pd.c \
 	daemon/core/pd.h \
+	daemon/core/policy.c \
 	daemon/core/policy.h \
 	daemon/core/pool.c \
 	daemon/core/pool.h \
 	daemon/core/qp.c \
 	daemon/core/qp.h \
 	daemon/core/qp_modify.c \
+	daemon/core/quota.c \
+	daemon/core/quota.h \
 	daemon/core/restrack.c \
 	daemon/core/restrack.h \
+	daemon/core/settings.c \
+	daemon/core/settings.h \
 	daemon/core/snapshot.c \
 	daemon/core/snapshot.h \
 	daemon/core/stat.c \

@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 
 #include "common/util.h"
-#include "daemon/core/device.h"
+#include "daemon/config.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 
@@ -16,25 +16,46 @@ enum {
 	EXIT_ANOTHER_DAEMON = 3,
 };
 
-static const int stop_signals[] = { SIGTERM, SIGINT };
+static const int signals[] = { SIGTERM, SIGINT, SIGHUP };
 
-static struct event *signal_events[ARRAY_SIZE(stop_signals)];
+static struct event *signal_events[ARRAY_SIZE(signals)];
 
-static void on_stop_signal(evutil_socket_t number, short what, void *loop)
+static void reload(struct daemon *daemon)
 {
-	(void)number;
+	struct config *config = NULL;
+	struct refusal refusal;
+
+	if (config_load(&daemon->options, &config, &refusal) ||
+	    config_apply(&daemon->core, config, &refusal)) {
+		log_message(LOG_ERR, "keeping the running configuration: %s", refusal.text);
+		config_free(config);
+		return;
+	}
+	config_free(daemon->config);
+	daemon->config = config;
+	services_reload(daemon);
+	log_message(LOG_INFO, "reloaded the configuration");
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+	struct daemon *daemon = argument;
+
 	(void)what;
-	event_base_loopbreak(loop);
+	if (number == SIGHUP)
+		reload(daemon);
+	else
+		event_base_loopbreak(daemon->loop);
 }
 
 /* While no handler is in place, a signal waits instead of leaving files behind. */
-static void mask_stop_signals(int how)
+static void mask_signals(int how)
 {
 	sigset_t set;
 
 	sigemptyset(&set);
-	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
-		sigaddset(&set, stop_signals[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		sigaddset(&set, signals[i]);
 	pthread_sigmask(how, &set, NULL);
 }
 
@@ -42,7 +63,7 @@ static void prepare_process(void)
 {
 	struct rlimit files;
 
-	mask_stop_signals(SIG_BLOCK);
+	mask_signals(SIG_BLOCK);
 	signal(SIGPIPE, SIG_IGN);
 	/* A file size limit should fail one request, not end the daemon. */
 	signal(SIGXFSZ, SIG_IGN);
@@ -54,19 +75,17 @@ static void prepare_process(void)
 
 static int start(struct daemon *daemon, struct refusal *refusal)
 {
-	struct device *device;
 	int error = core_init(&daemon->core, daemon->instance.record_path, refusal);
 
 	if (!error)
-		error = device_create(&daemon->core, &device_defaults, &device, refusal);
+		error = config_apply(&daemon->core, daemon->config, refusal);
 	if (error)
 		return error;
 	daemon->loop = event_base_new();
 	if (!daemon->loop)
 		return refuse(refusal, -ENOMEM, "cannot make the event loop");
-	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
-		signal_events[i] =
-			evsignal_new(daemon->loop, stop_signals[i], on_stop_signal, daemon->loop);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
+		signal_events[i] = evsignal_new(daemon->loop, signals[i], on_signal, daemon);
 		if (!signal_events[i] || evsignal_add(signal_events[i], NULL) < 0)
 			return refuse(refusal, -ENOMEM, "cannot watch for signals");
 	}
@@ -80,14 +99,16 @@ static int serve(struct daemon *daemon, struct refusal *refusal)
 	int *ready_fd = &daemon->options.ready_fd;
 	int status;
 
-	log_message(LOG_INFO, "serving %s in %s", device_defaults.name, daemon->instance.dir.path);
+	log_message(LOG_INFO, "serving %s%s in %s", daemon->config->devices[0].settings.name,
+		    daemon->config->device_count > 1 ? " and others" : "",
+		    daemon->instance.dir.path);
 	if (*ready_fd >= 0 && write(*ready_fd, "\n", 1) < 0)
 		log_message(LOG_WARNING, "cannot write to descriptor %d: %m", *ready_fd);
 	close_fd(ready_fd);
 
-	mask_stop_signals(SIG_UNBLOCK);
+	mask_signals(SIG_UNBLOCK);
 	status = event_base_dispatch(daemon->loop);
-	mask_stop_signals(SIG_BLOCK);
+	mask_signals(SIG_BLOCK);
 	return status < 0 ? refuse(refusal, -EIO, "the event loop failed") : 0;
 }
 
@@ -95,7 +116,7 @@ static void stop(struct daemon *daemon)
 {
 	services_stop(daemon);
 	server_destroy(daemon->server);
-	for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		if (signal_events[i])
 			event_free(signal_events[i]);
 	if (daemon->loop)
@@ -133,8 +154,12 @@ int main(int argc, char **argv)
 		return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
 	}
 	log_set_level(daemon.options.quiet ? LOG_ERR : LOG_INFO);
-	prepare_process();
-	error = run(&daemon, &refusal);
+	if (!daemon.options.check_config)
+		prepare_process();
+	error = config_load(&daemon.options, &daemon.config, &refusal);
+	if (!error && !daemon.options.check_config)
+		error = run(&daemon, &refusal);
+	config_free(daemon.config);
 	if (!error)
 		return EXIT_SUCCESS;
 	log_message(LOG_ERR, "%s", refusal.text);

@@ -20,7 +20,7 @@ const char options_usage[] =
 	"  --config FILE        read FILE, then conf.d/*.conf beside it\n"
 	"  --no-config          read no configuration\n"
 	"  --check-config       only check the configuration\n"
-	"  --bus BUS            offer D-Bus on the system or session bus, or none\n"
+	"  --bus BUS            offer D-Bus on the system or session bus; default none\n"
 	"  --ready-fd N         write a byte to descriptor N and close it, once listening\n"
 	"  --idle-exit SECONDS  leave this long after the last client has\n"
 	"  --remove-dir         remove the runtime directory on leaving\n"
@@ -28,7 +28,7 @@ const char options_usage[] =
 	"  --help, --version\n"
 	"\n"
 	"The runtime directory is $USNIC_RUNTIME_DIR; else /run/usnic for root; else the user's own.\n"
-	"The daemon in /run/usnic reads " SYSTEM_CONFIG ", and uses the system bus.\n"
+	"The daemon in /run/usnic reads " SYSTEM_CONFIG " unless told otherwise.\n"
 	"The exit status is 1 after a failure, 2 for bad usage, 3 if another daemon is there.\n";
 
 static const struct option known[] = {
@@ -87,7 +87,6 @@ static int take_option(int letter, const char *word, struct options *options,
 {
 	switch (letter) {
 	case 'b':
-		options->bus_given = true;
 		return parse_bus(optarg, &options->bus, refusal);
 	case 'c':
 	case 'n':
@@ -140,8 +139,6 @@ int options_parse(int argc, char **argv, struct options *ret_options, struct ref
 	if (options.ready_fd >= 0 && fcntl(options.ready_fd, F_GETFD) < 0)
 		return refuse(refusal, -EBADF, "descriptor %d of --ready-fd is not open",
 			      options.ready_fd);
-	if (!options.bus_given && is_system_daemon())
-		options.bus = OPTIONS_BUS_SYSTEM;
 	if (!options.config_given && (options.check_config || is_system_daemon()))
 		options.config_path = SYSTEM_CONFIG;
 	*ret_options = options;

@@ -13,9 +13,7 @@ enum options_bus {
 };
 
 struct options {
-	/* Unless given: the system bus for the system's daemon, and none for any other. */
 	enum options_bus bus;
-	bool bus_given;
 	/* The main file, with a conf.d beside it; NULL for the built-in configuration. */
 	const char *config_path;
 	/* If not given, the file need not exist. */

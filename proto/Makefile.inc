@@ -26,6 +26,8 @@ proto_libproto_la_SOURCES = \
 	proto/schema_attributes.c \
 	proto/schema_commands.c \
 	proto/schema_names.c \
+	proto/settings.c \
+	proto/settings.h \
 	proto/schema_names.h \
 	proto/schema_objects.c
 

@@ -46,6 +46,8 @@ static bool key_at(const struct schema_object *object, size_t index, struct key 
 	const uint16_t *lists[] = { object->fields, object->details };
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		if (!schema_list_has(object->fields, USNIC_ATTR_DEV_NAME))
+			break;
 		if (prefixes[i].has_port && !schema_list_has(object->fields, USNIC_ATTR_PORT))
 			continue;
 		if (index-- == 0) {
@@ -107,31 +109,14 @@ static int find_key(const struct schema_object *object, const char *word, struct
 	return 0;
 }
 
-/* Decimal, or hex after 0x. Returns what follows the number, or NULL if there is none. */
-static const char *scan_number(const char *text, uint64_t *ret_number)
-{
-	unsigned long long number;
-	char *end;
-
-	/* strtoull() would take spaces and signs, and a leading zero for octal. */
-	if (!isdigit((unsigned char)text[0]))
-		return NULL;
-	errno = 0;
-	number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-	if (errno)
-		return NULL;
-	*ret_number = number;
-	return end;
-}
-
 static int parse_range(struct filter_choice *choice, const char *item, struct refusal *refusal)
 {
 	const struct schema_attribute *schema = &schema_attributes[choice->attribute];
-	const char *end = scan_number(item, &choice->low);
+	const char *end = text_scan_number(item, &choice->low);
 
 	choice->high = choice->low;
 	if (end && *end == '-')
-		end = scan_number(end + 1, &choice->high);
+		end = text_scan_number(end + 1, &choice->high);
 	if (!end || *end)
 		return refuse(refusal, -EINVAL,
 			      "%s takes numbers and ranges such as 1,4-9,0x1a, not \"%.64s\"",
@@ -214,7 +199,7 @@ static int parse_text(struct filter_choice *choice, const char *item, bool has_p
 		return refuse(refusal, -EINVAL, "\"%.32s...\" is too long for a name", item);
 	if (slash && strcmp(slash, "/-") != 0) {
 		uint64_t port = 0;
-		const char *end = scan_number(slash + 1, &port);
+		const char *end = text_scan_number(slash + 1, &port);
 
 		if (!end || *end || port == 0 || port > UINT32_MAX)
 			return refuse(refusal, -EINVAL,

@@ -35,6 +35,8 @@ struct command {
 	const struct command *commands;
 	/* The words after the name are the command's own, options too. */
 	bool own_options;
+	/* It does more than show. */
+	bool changes;
 };
 
 /* NULL if no row fits. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/ctl/change.h"
 #include "client/ctl/command.h"
 #include "client/ctl/run.h"
 #include "client/ctl/show.h"
@@ -24,6 +25,12 @@ static int show_resources(struct invocation *invocation);
 
 static const struct command dev_commands[] = {
 	SHOW("[DEV] [KEY VALUE]...", show_objects),
+	{ .name = "add", .usage = CHANGE_DEVICE_USAGE, .summary = "Add a device",
+	  .execute = change_add_device, .changes = true },
+	{ .name = "set", .usage = CHANGE_DEVICE_USAGE, .summary = "Change a device",
+	  .execute = change_set_device, .changes = true },
+	{ .name = "delete", .usage = "DEV", .summary = "Delete a device, even one in use",
+	  .execute = change_delete_device, .changes = true },
 	{ 0 },
 };
 
@@ -37,11 +44,18 @@ static const struct command tracked_commands[] = {
 	{ 0 },
 };
 
+static const struct command qp_commands[] = {
+	SHOW("[KEY VALUE]...", show_objects),
+	{ .name = "fail", .usage = "[dev DEV] lqpn N", .summary = "Move a QP to ERR, and tell its owner",
+	  .execute = change_fail_qp, .changes = true },
+	{ 0 },
+};
+
 static const struct command top_commands[] = {
 	OBJECT("dev", SCHEMA_DEV, dev_commands),
 	OBJECT("res", SCHEMA_RES, res_commands),
 	OBJECT("vf", SCHEMA_VF, tracked_commands),
-	OBJECT("qp", SCHEMA_QP, tracked_commands),
+	OBJECT("qp", SCHEMA_QP, qp_commands),
 	OBJECT("cq", SCHEMA_CQ, tracked_commands),
 	OBJECT("mr", SCHEMA_MR, tracked_commands),
 	OBJECT("pd", SCHEMA_PD, tracked_commands),
@@ -50,6 +64,7 @@ static const struct command top_commands[] = {
 	{ .name = "run", .usage = RUN_USAGE, .summary = "Run a program on the device",
 	  .execute = run_program, .own_options = true },
 	{ .name = "help", .execute = print_help },
+	OBJECT("quota", SCHEMA_QUOTA, tracked_commands),
 	{ 0 },
 };
 /* clang-format on */
@@ -117,6 +132,10 @@ static int execute_object(struct invocation *invocation)
 	const char *word = *invocation->words;
 	const struct command *command = word ? command_find(commands, word) : NULL;
 
+	/* A word that could be a filter, as "dev d usnic0", must not change anything. */
+	if (command && command->changes && strcmp(word, command->name) != 0 &&
+	    show_is_filter(invocation->top->object, word))
+		command = NULL;
 	if (command)
 		invocation->words++;
 	else if (word && !show_is_filter(invocation->top->object, word))

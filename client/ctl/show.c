@@ -41,7 +41,9 @@ static void print_filters_of(const uint16_t *list)
 
 void show_print_filters(const struct schema_object *object)
 {
-	printf("\nKeys:\n  %-20s%s\n", "dev", "Device name");
+	puts("\nKeys:");
+	if (schema_list_has(object->fields, USNIC_ATTR_DEV_NAME))
+		printf("  %-20s%s\n", "dev", "Device name");
 	if (schema_list_has(object->fields, USNIC_ATTR_PORT))
 		printf("  %-20s%s\n", "link", "Device and port, as DEV/PORT");
 	print_filters_of(object->fields);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "daemon/core/admin.h"
 #include "daemon/core/device.h"
 #include "daemon/core/mr.h"
 #include "daemon/core/qp.h"
@@ -45,6 +46,9 @@ static int get_object(struct call *call, enum schema_object_type type)
 
 static int delete_object(struct call *call, enum schema_object_type type)
 {
+	/* It went with the device. */
+	if (context_is_evicted(call->connection->context))
+		return 0;
 	return context_delete(call->connection->context, type,
 			      number(call, schema_objects[type].id), call->refusal);
 }
@@ -190,6 +194,23 @@ static int ask_route(struct call *call, enum schema_object_type type)
 	return route_ask(call->connection->context, &dgid, number(call, A(RQPN)), call->refusal);
 }
 
+static int administer(struct call *call, enum schema_object_type type)
+{
+	static int (*const changes[USNIC_CMD_COUNT])(struct core *, const struct field *,
+						     const struct caller *, struct refusal *) = {
+		[USNIC_CMD_DEV_NEW] = admin_device_add,
+		[USNIC_CMD_DEV_SET] = admin_device_set,
+		[USNIC_CMD_DEV_DEL] = admin_device_delete,
+		[USNIC_CMD_QP_FAIL] = admin_qp_fail,
+	};
+	uid_t uid = call->connection->peer.uid;
+	const struct caller caller = { uid, policy_is_administrator(uid) };
+
+	(void)type;
+	return changes[call->command](call->connection->server->core, call->request, &caller,
+				      call->refusal);
+}
+
 static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_DEV_GET] = { get_object, SCHEMA_DEV },
 	[USNIC_CMD_RES_GET] = { get_object, SCHEMA_RES },
@@ -217,6 +238,11 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_NOTICE_GET] = { get_notice, SCHEMA_CTX },
 	[USNIC_CMD_ROUTE_ASK] = { ask_route, SCHEMA_CTX },
 	[USNIC_CMD_QP_SYNC] = { sync_qp, SCHEMA_QP },
+	[USNIC_CMD_DEV_NEW] = { administer, SCHEMA_DEV },
+	[USNIC_CMD_DEV_SET] = { administer, SCHEMA_DEV },
+	[USNIC_CMD_DEV_DEL] = { administer, SCHEMA_DEV },
+	[USNIC_CMD_QP_FAIL] = { administer, SCHEMA_QP },
+	[USNIC_CMD_QUOTA_GET] = { get_object, SCHEMA_QUOTA },
 };
 
 int command_run(struct call *call)
@@ -226,5 +252,9 @@ int command_run(struct call *call)
 	if (!handler->run)
 		return refuse(call->refusal, -EOPNOTSUPP, "%s is not supported",
 			      schema_commands[call->command].name);
+	if (schema_commands[call->command].flags & SCHEMA_CONTEXT &&
+	    context_is_evicted(call->connection->context) && handler->run != delete_object &&
+	    handler->run != get_notice)
+		return refuse(call->refusal, -ENODEV, "the device has been deleted");
 	return handler->run(call, handler->type);
 }

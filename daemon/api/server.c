@@ -35,30 +35,45 @@ void server_log_refusal(struct server *server, const struct ucred *peer,
 		log_message(LOG_INFO, "not logging refusals for a few seconds");
 }
 
+/* By the groups that the process had when it connected. */
+static int check_access(const struct policy *policy, int socket, const struct ucred *peer,
+			struct refusal *refusal)
+{
+	int error = policy_admit(policy, peer->uid, &peer->gid, 1, refusal);
+	socklen_t size = 0;
+	gid_t *groups;
+
+	if (!error || getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0 ||
+	    errno != ERANGE)
+		return error;
+	groups = malloc(size);
+	if (!groups)
+		return refuse(refusal, -ENOMEM, "there is no memory for a connection");
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size) == 0)
+		error = policy_admit(policy, peer->uid, groups, size / sizeof(*groups), refusal);
+	free(groups);
+	return error;
+}
+
 static int count_in(struct server *server, uid_t uid, struct refusal *refusal)
 {
-	uint32_t *count = idmap_get(&server->users, uid);
+	struct tenant *tenant;
+	int error = tenant_get(server->core, uid, &tenant, refusal);
 
-	if (!count) {
-		count = calloc(1, sizeof(*count));
-		if (!count || idmap_add(&server->users, uid, count)) {
-			free(count);
-			return refuse(refusal, -ENOMEM, "there is no memory for a connection");
-		}
-	}
-	if (*count == CONNECTIONS_PER_USER_MAX)
-		return refuse(refusal, -EMFILE, "user %u already has the limit of %d connections",
-			      uid, CONNECTIONS_PER_USER_MAX);
-	++*count;
-	return 0;
+	if (error)
+		return error;
+	error = quota_charge(tenant, QUOTA_CONNECTIONS, 1, refusal);
+	if (error)
+		tenant_put(tenant);
+	return error;
 }
 
 static void count_out(struct server *server, uid_t uid)
 {
-	uint32_t *count = idmap_get(&server->users, uid);
+	struct tenant *tenant = idmap_get(&server->core->tenants, uid);
 
-	if (count && --*count == 0)
-		free(idmap_remove(&server->users, uid));
+	quota_refund(tenant, QUOTA_CONNECTIONS, 1);
+	tenant_put(tenant);
 }
 
 static struct ucred peer_of(int socket)
@@ -94,7 +109,9 @@ static int admit_next(struct server *server)
 	if (socket < 0)
 		return -errno;
 	peer = peer_of(socket);
-	error = count_in(server, peer.uid, &refusal);
+	error = check_access(&server->core->policy, socket, &peer, &refusal);
+	if (!error)
+		error = count_in(server, peer.uid, &refusal);
 	if (error) {
 		turn_away(server, socket, error, &refusal);
 	} else if (connection_create(server, socket, &peer, &connection)) {
@@ -299,7 +316,6 @@ void server_destroy(struct server *server)
 		event_free(server->pause_timer);
 	if (server->idle_timer)
 		event_free(server->idle_timer);
-	idmap_done(&server->users);
 	record_done(&server->request);
 	record_done(&server->response);
 	reply_done(&server->reply);

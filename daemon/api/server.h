@@ -8,10 +8,6 @@
 #include "daemon/core/core.h"
 #include "daemon/instance.h"
 
-enum {
-	CONNECTIONS_PER_USER_MAX = 2048
-};
-
 struct connection;
 
 struct server {
@@ -27,8 +23,6 @@ struct server {
 	struct event *idle_timer;
 	int idle_seconds;
 	LIST_HEAD(, connection) connections;
-	/* By uid: a count of connections, for each user who has any. */
-	struct idmap users;
 
 	/* Refusals are logged in bursts, so that no client can flood the log. */
 	uint64_t log_period;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/core/cq.h"
+#include "daemon/core/device.h"
 #include "daemon/core/event.h"
 #include "daemon/core/link.h"
 #include "daemon/core/mr.h"
@@ -55,6 +56,13 @@ static int build(struct context *context, struct refusal *refusal)
 	struct stat status;
 	int error = memory_init(&context->memory, &status, refusal);
 
+	if (!error)
+		error = tenant_get(context->tracked.device->core, context->owner.uid,
+				   &context->tenant, refusal);
+	context->memory.tenant = context->tenant;
+	if (!error)
+		error = notice_create(&context->notices, USNIC_NOTICE_DEVICE_FATAL,
+				      &context->eviction, refusal);
 	if (!error)
 		error = region_take(&context->memory, sizeof(struct context_page), &context->page,
 				    refusal);
@@ -127,12 +135,11 @@ static void destroy_object(struct tracked *object)
 	}
 }
 
-void context_destroy(struct context *context)
+/* The contents of the queue memory stay, for a client that is still there. */
+static void empty(struct context *context)
 {
 	struct tracked *object;
 
-	if (!context)
-		return;
 	context->memory.closing = true;
 	for (size_t i = 0; i < ARRAY_SIZE(teardown_order); i++)
 		while ((object = LIST_FIRST(&context->objects[teardown_order[i]])))
@@ -140,10 +147,33 @@ void context_destroy(struct context *context)
 	event_removed(&context->tracked);
 	meter_stop(context);
 	links_destroy(context);
-	notice_queue_done(&context->notices);
 	restrack_remove(&context->tracked);
 	region_return(&context->memory, context->page);
 	memory_done(&context->memory);
+	tenant_put(context->tenant);
+}
+
+void context_evict(struct context *context)
+{
+	struct notice_queue *notices = &context->notices;
+
+	empty(context);
+	context->tracked.device = NULL;
+	context->tenant = NULL;
+	context->page = NULL;
+	notice_queue_empty(notices);
+	notice_post(notices, context->eviction);
+	context->eviction = NULL;
+}
+
+void context_destroy(struct context *context)
+{
+	if (!context)
+		return;
+	if (!context_is_evicted(context))
+		empty(context);
+	notice_queue_empty(&context->notices);
+	notice_destroy(context->eviction);
 	free(context);
 }
 

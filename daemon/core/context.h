@@ -5,11 +5,14 @@
 #include "daemon/core/account.h"
 #include "daemon/core/memory.h"
 #include "daemon/core/notice.h"
+#include "daemon/core/quota.h"
 #include "daemon/core/restrack.h"
 
 struct context {
 	struct tracked tracked;
 	struct owner owner;
+	/* Pays for all that the context holds. */
+	struct tenant *tenant;
 	struct memory memory;
 	/* Holds the struct context_page. */
 	struct region *page;
@@ -17,6 +20,8 @@ struct context {
 	/* By the number of the context at the other end. */
 	struct idmap links;
 	struct notice_queue notices;
+	/* Made beforehand, so that deleting a device cannot fail. */
+	struct notice *eviction;
 	struct meter meter;
 };
 
@@ -35,6 +40,17 @@ int context_create(struct device *device, const struct owner *owner, struct cont
 		   struct refusal *refusal);
 /* Destroys everything that the context holds. */
 void context_destroy(struct context *context);
+
+/*
+ * Takes the context off its device, which is going, and tells the client. All that stays is the
+ * queue with that notice, until the context is destroyed.
+ */
+void context_evict(struct context *context);
+
+static inline bool context_is_evicted(const struct context *context)
+{
+	return !context->tracked.device;
+}
 
 /* Destroys one of the context's PDs, MRs, CQs or QPs, unless others depend on it. */
 int context_delete(struct context *context, enum schema_object_type type, uint32_t id,

@@ -21,5 +21,7 @@ void core_done(struct core *core)
 	idmap_done(&core->flows);
 	idmap_done(&core->keys);
 	idmap_done(&core->links);
+	idmap_done(&core->tenants);
+	policy_done(&core->policy);
 	ledger_close(&core->ledger);
 }

@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_CORE_H
 #define DAEMON_CORE_CORE_H
 
+#include "daemon/core/policy.h"
 #include "daemon/core/restrack.h"
 
 struct core {
@@ -13,6 +14,9 @@ struct core {
 	struct idmap keys;
 	struct idmap links;
 	uint32_t next_link_id;
+	struct policy policy;
+	/* By uid. */
+	struct idmap tenants;
 	LIST_HEAD(, core_listener) listeners;
 };
 

@@ -47,28 +47,10 @@ static uint64_t guid_for(const char *name)
 	return UINT64_C(0x02) << 56 | hash >> 8;
 }
 
-static int check_settings(const struct core *core, const struct device_settings *settings,
-			  struct refusal *refusal)
+static void save(struct device *device)
 {
-	uint64_t slots = 0;
-
-	if (!settings->name[0] || !memchr(settings->name, '\0', sizeof(settings->name)))
-		return refuse(refusal, -EINVAL, "a device's name has 1 to %d characters",
-			      DEVICE_NAME_SIZE - 1);
-	if (device_find(core, settings->name, NULL))
-		return refuse(refusal, -EEXIST, "there already is a device %s", settings->name);
-	if (settings->vfs < 1 || settings->vfs > DEVICE_VFS_MAX)
-		return refuse(refusal, -EINVAL, "a device has 1 to %d VFs, not %u", DEVICE_VFS_MAX,
-			      settings->vfs);
-	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++) {
-		if (!settings->slots[pool])
-			return refuse(refusal, -EINVAL, "a VF needs at least one %s slot",
-				      schema_value_name(USNIC_ATTR_SLOT_POOL, pool));
-		slots += settings->slots[pool];
-	}
-	if (slots > VF_SLOTS_MAX)
-		return refuse(refusal, -EINVAL, "a VF has at most %d slots in all", VF_SLOTS_MAX);
-	return 0;
+	restrack_save(&device->tracked,
+		      &(struct ledger_entry){ .device = { device->settings, device->guid } });
 }
 
 static int build(struct device *device, struct refusal *refusal)
@@ -86,10 +68,12 @@ int device_create(struct core *core, const struct device_settings *settings,
 		  struct device **ret_device, struct refusal *refusal)
 {
 	struct device *device;
-	int error = check_settings(core, settings, refusal);
+	int error = device_settings_check(settings, refusal);
 
 	if (error)
 		return error;
+	if (device_find(core, settings->name, NULL))
+		return refuse(refusal, -EEXIST, "there already is a device %s", settings->name);
 	device = malloc(sizeof(*device));
 	if (!device)
 		return refuse(refusal, -ENOMEM, "there is no memory for a device");
@@ -105,8 +89,7 @@ int device_create(struct core *core, const struct device_settings *settings,
 		device_destroy(device);
 		return error;
 	}
-	restrack_save(&device->tracked,
-		      &(struct ledger_entry){ .device = { device->settings, device->guid } });
+	save(device);
 	event_created(&device->tracked);
 	*ret_device = device;
 	return 0;
@@ -120,6 +103,45 @@ void device_destroy(struct device *device)
 	restrack_remove(&device->tracked);
 	free(device->vfs);
 	free(device);
+}
+
+int device_prepare_change(struct device *device, const struct device_settings *settings,
+			  struct refusal *refusal)
+{
+	const struct device_settings *old = &device->settings;
+	int error = device_settings_check(settings, refusal);
+	struct vf **vfs;
+
+	if (error)
+		return error;
+	if (device->counts[SCHEMA_VF] &&
+	    memcmp(old->slots, settings->slots, sizeof(old->slots)) != 0)
+		return refuse(
+			refusal, -EBUSY,
+			"the pool sizes cannot change while VFs are in use, and %s has %u in use",
+			old->name, device->counts[SCHEMA_VF]);
+	for (uint32_t count = old->vfs; count > settings->vfs; count--)
+		if (device->vfs[count - 1])
+			return refuse(refusal, -EBUSY,
+				      "VF %u of %s is in use, so vfs cannot go below %u", count - 1,
+				      old->name, count);
+	if (settings->vfs <= old->vfs)
+		return 0;
+	vfs = reallocarray(device->vfs, settings->vfs, sizeof(*vfs));
+	if (!vfs)
+		return refuse(refusal, -ENOMEM, "there is no memory for the device's VFs");
+	memset(vfs + old->vfs, 0, (settings->vfs - old->vfs) * sizeof(*vfs));
+	device->vfs = vfs;
+	return 0;
+}
+
+void device_change(struct device *device, const struct device_settings *settings)
+{
+	if (memcmp(&device->settings, settings, sizeof(*settings)) == 0)
+		return;
+	device->settings = *settings;
+	save(device);
+	event_port_changed(device);
 }
 
 struct device *device_find(const struct core *core, const char *name, struct refusal *refusal)

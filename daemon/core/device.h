@@ -5,6 +5,7 @@
 #include "daemon/core/account.h"
 #include "daemon/core/gids.h"
 #include "daemon/core/restrack.h"
+#include "daemon/core/settings.h"
 
 enum {
 	DEVICE_VFS_MAX = 65536,
@@ -16,6 +17,8 @@ struct device {
 	struct tracked tracked;
 	struct core *core;
 	struct device_settings settings;
+	/* Whether the configuration names it, so that it goes when that no longer does. */
+	bool configured;
 	uint64_t guid;
 	/* In bytes. */
 	uint32_t active_mtu;
@@ -36,6 +39,12 @@ int device_create(struct core *core, const struct device_settings *settings,
 		  struct device **ret_device, struct refusal *refusal);
 /* The device must have no contexts. */
 void device_destroy(struct device *device);
+
+/* -EBUSY if the settings would take away what is in use. Nothing that shows is changed. */
+int device_prepare_change(struct device *device, const struct device_settings *settings,
+			  struct refusal *refusal);
+/* The settings must just have been prepared. */
+void device_change(struct device *device, const struct device_settings *settings);
 
 /* NULL, with a sentence, if there is none. */
 struct device *device_find(const struct core *core, const char *name, struct refusal *refusal);

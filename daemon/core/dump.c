@@ -4,6 +4,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/quota.h"
 #include "daemon/core/stat.h"
 
 static enum schema_object_type tracked_type(enum schema_object_type type)
@@ -118,11 +119,30 @@ static int find_next(struct dump *dump, struct subject *subject)
 	return -ENOENT;
 }
 
+/* Administrators see every user's quotas, and the others their own. */
+static int next_quota(struct dump *dump, struct record *record)
+{
+	bool sees_all = policy_is_administrator(dump->viewer.uid);
+	uint32_t uid = dump->has_id ? dump->id : dump->viewer.uid;
+
+	if (dump->finished || (!sees_all && uid != dump->viewer.uid))
+		return -ENOENT;
+	if (dump->has_id || !sees_all)
+		dump->finished = true;
+	else if (!quota_next_user(dump->core, dump->next_uid, &uid))
+		return -ENOENT;
+	dump->next_uid = (uint64_t)uid + 1;
+	return quota_describe(dump->core, uid, record);
+}
+
 int dump_next(struct dump *dump, struct record *record)
 {
 	struct subject subject = { .type = dump->type };
-	int error = dump->finished ? -ENOENT : find_next(dump, &subject);
+	int error;
 
+	if (dump->type == SCHEMA_QUOTA)
+		return next_quota(dump, record);
+	error = dump->finished ? -ENOENT : find_next(dump, &subject);
 	return error ? error : describe(&subject, &dump->viewer, record);
 }
 

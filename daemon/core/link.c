@@ -23,7 +23,7 @@ enum {
 struct link {
 	uint32_t id;
 	uint32_t ledger_slot;
-	/* Side 0 asked for the link. */
+	/* Side 0 asked for the link, and pays for it. */
 	struct context *contexts[SIDES];
 	/* Whether a route has given this side the link's id. */
 	bool named[SIDES];
@@ -32,6 +32,24 @@ struct link {
 static struct core *core_of(const struct context *context)
 {
 	return context->tracked.device->core;
+}
+
+static int charge(struct tenant *tenant, struct refusal *refusal)
+{
+	int error = quota_charge(tenant, QUOTA_LINKS, 1, refusal);
+
+	if (error)
+		return error;
+	error = quota_charge(tenant, QUOTA_MEMORY, LINK_MEMORY_SIZE, refusal);
+	if (error)
+		quota_refund(tenant, QUOTA_LINKS, 1);
+	return error;
+}
+
+static void refund(struct tenant *tenant)
+{
+	quota_refund(tenant, QUOTA_LINKS, 1);
+	quota_refund(tenant, QUOTA_MEMORY, LINK_MEMORY_SIZE);
 }
 
 /* Leaves alone the map of the context that is going, which may be NULL. */
@@ -45,6 +63,7 @@ static void link_destroy(struct link *link, const struct context *going)
 				     link->contexts[!side]->tracked.id);
 	idmap_remove(&core->links, link->id);
 	ledger_release(&core->ledger, &link->ledger_slot);
+	refund(link->contexts[0]->tenant);
 	free(link);
 }
 
@@ -122,6 +141,11 @@ static int link_create(struct context *asker, struct context *peer, struct link 
 
 	if (!link)
 		return refuse(refusal, -ENOMEM, "there is no memory for a link");
+	error = charge(asker->tenant, refusal);
+	if (error) {
+		free(link);
+		return error;
+	}
 	*link = (struct link){ .contexts = { asker, peer } };
 	error = notice_create(&asker->notices, USNIC_NOTICE_LINK, &notices[0], refusal);
 	if (!error)

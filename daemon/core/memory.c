@@ -84,16 +84,21 @@ int region_take(struct memory *memory, uint64_t size, struct region **ret_region
 		struct refusal *refusal)
 {
 	uint32_t order;
+	int error;
 
 	if (size > UINT64_C(1) << QUEUE_MEMORY_ORDER)
 		return refuse(refusal, -ENOMEM, "the context's queue memory is full");
 	size = round_up_power_of_two(MAX(size, (uint64_t)QUEUE_REGION_MIN));
 	order = __builtin_ctzll(size);
+	error = quota_charge(memory->tenant, QUOTA_MEMORY, size, refusal);
+	if (error)
+		return error;
 	if (SLIST_EMPTY(&memory->free_regions[order])) {
-		int error = carve(memory, order, ret_region, refusal);
-
-		if (error)
+		error = carve(memory, order, ret_region, refusal);
+		if (error) {
+			quota_refund(memory->tenant, QUOTA_MEMORY, size);
 			return error;
+		}
 	} else {
 		*ret_region = SLIST_FIRST(&memory->free_regions[order]);
 		SLIST_REMOVE_HEAD(&memory->free_regions[order], next_free);
@@ -107,6 +112,7 @@ void region_return(struct memory *memory, struct region *region)
 	if (!region)
 		return;
 	memory->used -= region_size(region);
+	quota_refund(memory->tenant, QUOTA_MEMORY, region_size(region));
 	/* A region that cannot be zeroed is never handed out again. */
 	if (memory->closing || fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 					 (off_t)region->offset, (off_t)region_size(region)) < 0)

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "common/refusal.h"
+#include "daemon/core/quota.h"
 #include "proto/queue.h"
 
 struct region {
@@ -24,6 +25,8 @@ struct memory {
 	uint64_t end;
 	/* The bytes of the regions that are taken. */
 	uint64_t used;
+	/* Is charged for them. Must be set before the first is taken. */
+	struct tenant *tenant;
 	/* All of it is about to go, so regions are not wiped one by one. */
 	bool closing;
 	SLIST_HEAD(, region) free_regions[QUEUE_MEMORY_ORDER + 1];

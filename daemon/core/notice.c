@@ -9,7 +9,7 @@ void notice_queue_init(struct notice_queue *queue)
 	TAILQ_INIT(&queue->list);
 }
 
-void notice_queue_done(struct notice_queue *queue)
+void notice_queue_empty(struct notice_queue *queue)
 {
 	struct notice *next;
 
@@ -17,7 +17,8 @@ void notice_queue_done(struct notice_queue *queue)
 		next = TAILQ_NEXT(notice, entry);
 		notice_destroy(notice);
 	}
-	notice_queue_init(queue);
+	TAILQ_INIT(&queue->list);
+	queue->count = 0;
 }
 
 int notice_create(const struct notice_queue *queue, enum usnic_notice kind,

@@ -36,7 +36,8 @@ struct notice_queue {
 };
 
 void notice_queue_init(struct notice_queue *queue);
-void notice_queue_done(struct notice_queue *queue);
+/* Destroys the notices. The queue stays usable, and needs no other ending. */
+void notice_queue_empty(struct notice_queue *queue);
 
 /*
  * Makes a notice for a queue, so that posting it later cannot fail. -ENOBUFS if the queue is

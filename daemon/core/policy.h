@@ -44,7 +44,7 @@ struct policy {
 	bool restricted;
 	struct id_list users;
 	struct id_list groups;
-	/* For every user but the administrators. Its uid means nothing. */
+	/* For every user but root. Its uid means nothing. */
 	struct quota_rule common_rule;
 	struct quota_rule *user_rules;
 	size_t user_rule_count;

@@ -13,6 +13,23 @@ static const enum ledger_kind ledger_kinds[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_MR] = LEDGER_MR,      [SCHEMA_CQ] = LEDGER_CQ,	     [SCHEMA_QP] = LEDGER_QP,
 };
 
+/* A type that is absent here is bounded by another: flows by QPs, and contexts by connections. */
+static const struct {
+	bool applies;
+	enum quota_kind kind;
+} quotas[SCHEMA_OBJECT_COUNT] = {
+	[SCHEMA_PD] = { true, QUOTA_PDS },
+	[SCHEMA_MR] = { true, QUOTA_MRS },
+	[SCHEMA_CQ] = { true, QUOTA_CQS },
+	[SCHEMA_QP] = { true, QUOTA_QPS },
+};
+
+static void refund(const struct tracked *object)
+{
+	if (quotas[object->type].applies)
+		quota_refund(object->context->tenant, quotas[object->type].kind, 1);
+}
+
 void tracker_init(struct tracker *tracker)
 {
 	*tracker = (struct tracker){ 0 };
@@ -35,7 +52,7 @@ static int take_number(struct tracker *tracker, struct tracked *object)
 	return error ? error : idmap_add(&tracker->by_id, object->id, object);
 }
 
-int restrack_add(struct tracked *object, struct refusal *refusal)
+static int enter(struct tracked *object, struct refusal *refusal)
 {
 	struct device *device = object->device;
 	struct tracker *tracker = &device->core->trackers[object->type];
@@ -64,6 +81,21 @@ int restrack_add(struct tracked *object, struct refusal *refusal)
 	return 0;
 }
 
+int restrack_add(struct tracked *object, struct refusal *refusal)
+{
+	int error = 0;
+
+	if (quotas[object->type].applies)
+		error = quota_charge(object->context->tenant, quotas[object->type].kind, 1,
+				     refusal);
+	if (error)
+		return error;
+	error = enter(object, refusal);
+	if (error)
+		refund(object);
+	return error;
+}
+
 void restrack_remove(struct tracked *object)
 {
 	struct restrack_cursor *cursor;
@@ -81,6 +113,7 @@ void restrack_remove(struct tracked *object)
 	TAILQ_REMOVE(&tracker->by_age, object, by_age);
 	idmap_remove(&tracker->by_id, object->id);
 	ledger_release(&object->device->core->ledger, &object->ledger_slot);
+	refund(object);
 	object->serial = 0;
 }
 

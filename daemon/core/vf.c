@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "daemon/core/context.h"
 #include "daemon/core/device.h"
 #include "daemon/core/pd.h"
 
@@ -50,8 +51,10 @@ static int bind_unused(struct pd *pd, const uint32_t counts[USNIC_POOL_COUNT], s
 {
 	struct device *device = pd->tracked.device;
 	const struct device_settings *settings = &device->settings;
+	struct tenant *tenant = pd->tracked.context->tenant;
 	size_t slots = 0;
 	struct vf *vf;
+	int error;
 
 	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++) {
 		if (counts[pool] > settings->slots[pool])
@@ -65,9 +68,14 @@ static int bind_unused(struct pd *pd, const uint32_t counts[USNIC_POOL_COUNT], s
 		return refuse(refusal, -ENOMEM,
 			      "all %u VFs of %s are in use, and none that serves this PD has room",
 			      settings->vfs, settings->name);
+	error = quota_charge_vf(tenant, device, refusal);
+	if (error)
+		return error;
 	vf = calloc(1, sizeof(*vf) + slots * sizeof(vf->slots[0]));
-	if (!vf)
+	if (!vf) {
+		quota_refund(tenant, QUOTA_VFS, 1);
 		return refuse(refusal, -ENOMEM, "there is no memory for a VF");
+	}
 
 	slots = 0;
 	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++) {
@@ -93,6 +101,7 @@ static void unbind(struct vf *vf)
 	device->vfs[vf->index] = NULL;
 	device->vf_search_start = MIN(device->vf_search_start, vf->index);
 	device->counts[SCHEMA_VF]--;
+	quota_refund(vf->pd->tracked.context->tenant, QUOTA_VFS, 1);
 	free(vf);
 }
 

@@ -1,0 +1,118 @@
+#include "daemon/core/admin.h"
+
+#include <errno.h>
+
+#include "daemon/core/device.h"
+#include "daemon/core/qp.h"
+
+static int check_caller(const struct field *request, const struct caller *caller, const char *verb,
+			struct refusal *refusal)
+{
+	if (!caller->is_admin)
+		return refuse(refusal, -EPERM,
+			      "only root and the user that runs the daemon may %s a device", verb);
+	if (!field_data(request, USNIC_ATTR_DEV_NAME))
+		return refuse(refusal, -EINVAL, "the request names no device");
+	return 0;
+}
+
+static int find_device(const struct core *core, const struct field *request,
+		       const struct caller *caller, const char *verb, struct device **ret_device,
+		       struct refusal *refusal)
+{
+	int error = check_caller(request, caller, verb, refusal);
+	struct device *device;
+
+	if (error)
+		return error;
+	device = device_find(core, field_data(request, USNIC_ATTR_DEV_NAME), refusal);
+	if (!device)
+		return -ENODEV;
+	*ret_device = device;
+	return 0;
+}
+
+static int take_settings(struct device_settings *settings, const struct field *request,
+			 struct refusal *refusal)
+{
+	const struct field *field;
+
+	record_for_each(field, request) {
+		int error = 0;
+
+		if (field->attribute != USNIC_ATTR_DEV_NAME)
+			error = device_settings_set(settings, field->attribute, field->number,
+						    refusal);
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+int admin_device_add(struct core *core, const struct field *request, const struct caller *caller,
+		     struct refusal *refusal)
+{
+	struct device_settings settings = device_defaults;
+	struct device *device;
+	int error = check_caller(request, caller, "add", refusal);
+
+	if (!error)
+		error = device_settings_name(&settings, field_data(request, USNIC_ATTR_DEV_NAME),
+					     refusal);
+	if (!error)
+		error = take_settings(&settings, request, refusal);
+	return error ? error : device_create(core, &settings, &device, refusal);
+}
+
+int admin_device_set(struct core *core, const struct field *request, const struct caller *caller,
+		     struct refusal *refusal)
+{
+	struct device_settings settings;
+	struct device *device;
+	int error = find_device(core, request, caller, "change", &device, refusal);
+
+	if (error)
+		return error;
+	settings = device->settings;
+	error = take_settings(&settings, request, refusal);
+	if (!error)
+		error = device_prepare_change(device, &settings, refusal);
+	if (!error)
+		device_change(device, &settings);
+	return error;
+}
+
+int admin_device_delete(struct core *core, const struct field *request, const struct caller *caller,
+			struct refusal *refusal)
+{
+	struct tracked *context, *next;
+	struct device *device;
+	int error = find_device(core, request, caller, "delete", &device, refusal);
+
+	if (error)
+		return error;
+	for (context = TAILQ_FIRST(&core->trackers[SCHEMA_CTX].by_age); context; context = next) {
+		next = TAILQ_NEXT(context, by_age);
+		if (context->device == device)
+			context_evict(context->context);
+	}
+	device_destroy(device);
+	return 0;
+}
+
+int admin_qp_fail(struct core *core, const struct field *request, const struct caller *caller,
+		  struct refusal *refusal)
+{
+	const char *name = field_data(request, USNIC_ATTR_DEV_NAME);
+	uint32_t qpn = field_number(request, USNIC_ATTR_LQPN, 0);
+	struct qp *qp = restrack_find(core, SCHEMA_QP, qpn);
+
+	if (!qp || (name && device_find(core, name, NULL) != qp->tracked.device))
+		return refuse(refusal, -ENOENT, "there is no qp %u%s%s", qpn, name ? " on " : "",
+			      name ? name : "");
+	if (!caller->is_admin && caller->uid != qp->tracked.context->owner.uid)
+		return refuse(refusal, -EPERM, "qp %u belongs to another user", qpn);
+	if (qp->state == IBV_QPS_RESET)
+		return refuse(refusal, -EINVAL, "qp %u is in RESET, where nothing can fail", qpn);
+	return qp_fail(qp, refusal);
+}

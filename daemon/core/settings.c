@@ -1,0 +1,119 @@
+#include "daemon/core/settings.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "daemon/core/device.h"
+#include "daemon/core/vf.h"
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define AT(member) offsetof(struct device_settings, member)
+
+static const struct setting {
+	enum usnic_attribute attribute;
+	size_t offset;
+	const char *what;
+	uint32_t lowest;
+	uint32_t highest;
+} table[] = {
+	{ USNIC_ATTR_MAX_VF, AT(vfs), "the number of VFs", 1, DEVICE_VFS_MAX },
+	{ USNIC_ATTR_WQ_PER_VF, AT(slots[USNIC_POOL_WQ]), "a VF's WQ slots", 1, VF_SLOTS_MAX },
+	{ USNIC_ATTR_RQ_PER_VF, AT(slots[USNIC_POOL_RQ]), "a VF's RQ slots", 1, VF_SLOTS_MAX },
+	{ USNIC_ATTR_CQ_PER_VF, AT(slots[USNIC_POOL_CQ]), "a VF's CQ slots", 1, VF_SLOTS_MAX },
+	{ USNIC_ATTR_INTR_PER_VF, AT(slots[USNIC_POOL_INTR]), "a VF's interrupt slots", 1,
+	  VF_SLOTS_MAX },
+	{ USNIC_ATTR_VENDOR_ID, AT(vendor_id), "the vendor id", 0, 0xffffff },
+	{ USNIC_ATTR_PART_ID, AT(part_id), "the part id", 0, UINT32_MAX },
+};
+
+/* A name must also do as a file name, and as a value in a filter. */
+static int check_name(const char *name, struct refusal *refusal)
+{
+	size_t length = strnlen(name, DEVICE_NAME_SIZE);
+
+	if (length < 1 || length == DEVICE_NAME_SIZE)
+		return refuse(refusal, -EINVAL, "a device's name has 1 to %d characters",
+			      DEVICE_NAME_SIZE - 1);
+	if (!strspn(name, ALPHANUMERIC) || strspn(name, ALPHANUMERIC "_-.") != length)
+		return refuse(
+			refusal, -EINVAL,
+			"\"%s\" cannot name a device: use letters and digits, and after the first also _ - .",
+			name);
+	return 0;
+}
+
+static int check_type(uint64_t type, struct refusal *refusal)
+{
+	if (type != USNIC_DEVICE_ROCE)
+		return refuse(refusal, -EOPNOTSUPP, "this version has only devices of type roce");
+	return 0;
+}
+
+static int check_range(const struct setting *setting, uint64_t value, struct refusal *refusal)
+{
+	if (value < setting->lowest || value > setting->highest)
+		return refuse(refusal, -EINVAL, "%s must be %u to %u, not %" PRIu64, setting->what,
+			      setting->lowest, setting->highest, value);
+	return 0;
+}
+
+int device_settings_name(struct device_settings *settings, const char *name,
+			 struct refusal *refusal)
+{
+	int error = check_name(name, refusal);
+
+	if (error)
+		return error;
+	memset(settings->name, 0, sizeof(settings->name));
+	memcpy(settings->name, name, strlen(name) + 1);
+	return 0;
+}
+
+int device_settings_set(struct device_settings *settings, enum usnic_attribute attribute,
+			uint64_t value, struct refusal *refusal)
+{
+	int error;
+
+	if (attribute == USNIC_ATTR_DEV_TYPE) {
+		error = check_type(value, refusal);
+		if (!error)
+			settings->type = value;
+		return error;
+	}
+	for (const struct setting *setting = table; setting < table + ARRAY_SIZE(table);
+	     setting++) {
+		if (setting->attribute != attribute)
+			continue;
+		error = check_range(setting, value, refusal);
+		if (!error)
+			*(uint32_t *)((char *)settings + setting->offset) = value;
+		return error;
+	}
+	return refuse(refusal, -EINVAL, "%s is not a setting of a device",
+		      schema_attributes[attribute].name);
+}
+
+int device_settings_check(const struct device_settings *settings, struct refusal *refusal)
+{
+	int error = check_name(settings->name, refusal);
+	uint32_t slots = 0;
+
+	if (!error)
+		error = check_type(settings->type, refusal);
+	for (size_t i = 0; i < ARRAY_SIZE(table) && !error; i++)
+		error = check_range(&table[i],
+				    *(const uint32_t *)((const char *)settings + table[i].offset),
+				    refusal);
+	if (error)
+		return error;
+	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++)
+		slots += settings->slots[pool];
+	if (slots > VF_SLOTS_MAX)
+		return refuse(
+			refusal, -EINVAL,
+			"a VF has at most %d slots in all, and wq_per_vf, rq_per_vf, cq_per_vf and intr_per_vf add up to %u",
+			VF_SLOTS_MAX, slots);
+	return 0;
+}
