@@ -38,6 +38,11 @@ def main(build_dir: Path) -> None:
             "file": str(source),
             "arguments": ["cc", *flags_for_clang(match["flags"]), "-c", str(source)],
         }
+    # Make does not build the examples, which need only the flags that every file has.
+    model = entries[SOURCE_DIR / "proto/message.c"]
+    for source in SOURCE_DIR.glob("docs/examples/*.c"):
+        arguments = [*model["arguments"][:-1], str(source)]
+        entries[source] = {**model, "file": str(source), "arguments": arguments}
     (build_dir / "compile_commands.json").write_text(json.dumps(list(entries.values()), indent=1))
 
 

@@ -1,11 +1,13 @@
 /* The table of services. */
 #include "common/util.h"
+#include "daemon/api/genl.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 #include "daemon/supervisor.h"
 
 /* In the order in which they start. */
 static const struct service *const services[] = {
+	&genl_service,
 	/* Last, as it announces that the daemon is ready. */
 	&supervisor_service,
 	NULL,

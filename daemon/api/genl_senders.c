@@ -96,7 +96,7 @@ static size_t datagram_size(const char *messages, size_t size)
 
 static int send_owed(struct sender *sender)
 {
-	while (sender->sent < sender->owed_size) {
+	while (sender->owed && sender->sent < sender->owed_size) {
 		const char *next = sender->owed + sender->sent;
 		size_t size = datagram_size(next, sender->owed_size - sender->sent);
 		int error = transmit(sender->senders, sender->port, next, size);
@@ -255,8 +255,12 @@ void genl_senders_take(struct genl_senders *senders, const struct genl_request *
 {
 	struct sender *sender = NULL;
 	struct refusal refusal;
-	int error = enqueue(senders, request, &sender, &refusal);
+	/* Credentials do not carry supplementary groups. */
+	int error = policy_admit(&senders->server->core->policy, request->credentials.uid,
+				 &request->credentials.gid, 1, &refusal);
 
+	if (!error)
+		error = enqueue(senders, request, &sender, &refusal);
 	if (!sender)
 		refuse_now(senders, request, error, &refusal);
 	else

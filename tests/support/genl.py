@@ -61,8 +61,8 @@ class Namespace:
         made.bind((port, 0))
         return made
 
-    def client(self, port: int = 0) -> Client:
-        with self.bind(port) as bound:
+    def client(self) -> Client:
+        with self.bind() as bound:
             bound.connect((PORT, 0))
             client = Client(bound.fileno())
         self._sockets.append(client.socket)

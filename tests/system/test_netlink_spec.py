@@ -128,7 +128,9 @@ def test_the_live_policies_are_the_specs(spec, attributes, client):
 
 def test_the_live_operations_are_the_specs(spec, client):
     (family,) = genl.control_dump(client, genl.GETFAMILY)
-    live = {number: flags & (CAP_DO | CAP_DUMP) for number, flags in genl.operations(family).items()}
+    live = {
+        number: flags & (CAP_DO | CAP_DUMP) for number, flags in genl.operations(family).items()
+    }
     assert live == {
         operation["value"]: CAP_DO | CAP_DUMP * ("dump" in operation)
         for operation in spec["operations"]["list"]
