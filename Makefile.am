@@ -22,6 +22,7 @@ include common/Makefile.inc
 include proto/Makefile.inc
 include daemon/Makefile.inc
 include daemon/config/Makefile.inc
+include daemon/api/dbus/Makefile.inc
 include client/lib/Makefile.inc
 include client/engine/Makefile.inc
 include client/verbs/Makefile.inc

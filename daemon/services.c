@@ -1,6 +1,7 @@
 /* The table of services. */
 #include "common/util.h"
 #include "daemon/api/genl.h"
+#include "daemon/api/dbus/bus.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 #include "daemon/supervisor.h"
@@ -8,6 +9,7 @@
 /* In the order in which they start. */
 static const struct service *const services[] = {
 	&genl_service,
+	&bus_service,
 	/* Last, as it announces that the daemon is ready. */
 	&supervisor_service,
 	NULL,
