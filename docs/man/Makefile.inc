@@ -5,3 +5,4 @@ dist_man_MANS += docs/man/usnic_open.3
 dist_man_MANS += docs/man/usnic_close.3
 dist_man_MANS += docs/man/usnic_device_name.3
 dist_man_MANS += docs/man/usnic_last_error.3
+dist_man_MANS += docs/man/org.usnic.Manager1.5

@@ -14,6 +14,7 @@ from statistics import median
 
 from support import Daemon, Paths, Processes
 
+from . import bus
 from .measures import Load, Measure, Testbed, Unit
 from .rows import CONTENDERS, ROWS, Row
 
@@ -22,7 +23,8 @@ Samples = dict[tuple[Measure, Load], list[float]]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench BENCH_ARGS=", description=__doc__)
-    names = ", ".join(row.name for row in ROWS)
+    known = [*(row.name for row in ROWS), "dbus"]
+    names = ", ".join(known)
     parser.add_argument("rows", nargs="*", default=["*"], help=f"names or patterns: {names}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", action="append", choices=CONTENDERS, help="may be repeated")
@@ -34,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     if len(set(arguments.cpus) & set(allowed)) != 2:
         parser.error(f"needs two different CPUs out of {allowed}")
     for pattern in arguments.rows:
-        if not any(fnmatchcase(row.name, pattern) for row in ROWS):
+        if not any(fnmatchcase(name, pattern) for name in known):
             parser.error(f"no row matches {pattern!r}; the rows are {names}")
     return arguments
 
@@ -95,7 +97,10 @@ def main() -> int:
             daemon.start()
         testbed = Testbed(paths, daemon, processes, (arguments.cpus[0], arguments.cpus[1]))
         samples = measure(testbed, rows, contenders, arguments.rounds)
-    return 0 if report(rows, samples) else 1
+    all_met = not rows or report(rows, samples)
+    if "usnic" in contenders and any(fnmatchcase("dbus", p) for p in arguments.rows):
+        bus.report(paths, arguments.rounds)
+    return 0 if all_met else 1
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Daemon:
         self.user = user
         self.runtime_dir = make_runtime_dir(user)
         self.socket = self.runtime_dir / "control"
-        self.env = {"USNIC_RUNTIME_DIR": self.runtime_dir}
+        self.env: dict[str, Word] = {"USNIC_RUNTIME_DIR": self.runtime_dir}
         self.clients = Processes()
         self._command: list[Word] = [paths.usnicd, "--bus", "none", *arguments]
         self._servers = Processes()
