@@ -74,8 +74,12 @@ daemon_usnicd_SOURCES = \
 	daemon/api/genl.h \
 	daemon/api/genl_senders.c \
 	daemon/api/genl_senders.h \
+	daemon/api/http.c \
+	daemon/api/http.h \
 	daemon/api/inbound.c \
 	daemon/api/inbound.h \
+	daemon/api/monitor.c \
+	daemon/api/monitor.h \
 	daemon/api/nlctrl.c \
 	daemon/api/nlctrl.h \
 	daemon/api/nlctrl_policy.c \
@@ -84,6 +88,8 @@ daemon_usnicd_SOURCES = \
 	daemon/api/reply.h \
 	daemon/api/server.c \
 	daemon/api/server.h \
+	daemon/api/watch.c \
+	daemon/api/watch.h \
 	daemon/daemon.h \
 	daemon/config.h \
 	daemon/instance.c \

@@ -1,7 +1,8 @@
 /* The table of services. */
 #include "common/util.h"
-#include "daemon/api/genl.h"
 #include "daemon/api/dbus/bus.h"
+#include "daemon/api/genl.h"
+#include "daemon/api/http.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 #include "daemon/supervisor.h"
@@ -10,6 +11,7 @@
 static const struct service *const services[] = {
 	&genl_service,
 	&bus_service,
+	&http_service,
 	/* Last, as it announces that the daemon is ready. */
 	&supervisor_service,
 	NULL,

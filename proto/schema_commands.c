@@ -91,6 +91,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_MONITOR] = {
 		.name = "monitor",
 		.summary = "Give the connection over to events, which also carry their object's fields",
+		.flags = SCHEMA_CONNECTION,
 		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE)),
 	},
 	[USNIC_CMD_NOTICE_GET] = {

@@ -9,6 +9,8 @@ client_ctl_usnicctl_SOURCES = \
 	client/ctl/child.h \
 	client/ctl/command.c \
 	client/ctl/command.h \
+	client/ctl/dump.c \
+	client/ctl/dump_schema.c \
 	client/ctl/environment.c \
 	client/ctl/environment.h \
 	client/ctl/installation.c \
@@ -16,6 +18,7 @@ client_ctl_usnicctl_SOURCES = \
 	client/ctl/launch.c \
 	client/ctl/launch.h \
 	client/ctl/main.c \
+	client/ctl/monitor.c \
 	client/ctl/output.h \
 	client/ctl/output_json.c \
 	client/ctl/output_text.c \
@@ -23,5 +26,17 @@ client_ctl_usnicctl_SOURCES = \
 	client/ctl/run.h \
 	client/ctl/show.c \
 	client/ctl/show.h \
+	client/ctl/stat.c \
 	client/ctl/value.c \
-	client/ctl/value.h
+	client/ctl/value.h \
+	client/ctl/watch.h
+
+# The JSON Schema of a dump. A cross build cannot make it; `usnicctl dump schema` still prints it.
+if !CROSS_COMPILING
+dumpschemadir = $(pkgdatadir)
+nodist_dumpschema_DATA = client/ctl/dump.schema.json
+CLEANFILES += client/ctl/dump.schema.json
+
+client/ctl/dump.schema.json: client/ctl/usnicctl$(EXEEXT)
+	$(AM_V_GEN)client/ctl/usnicctl$(EXEEXT) dump schema >$@.tmp && mv $@.tmp $@
+endif

@@ -10,6 +10,7 @@
 #include "client/ctl/command.h"
 #include "client/ctl/run.h"
 #include "client/ctl/show.h"
+#include "client/ctl/watch.h"
 
 static int execute_object(struct invocation *invocation);
 static int print_help(struct invocation *invocation);
@@ -51,6 +52,17 @@ static const struct command qp_commands[] = {
 	{ 0 },
 };
 
+static const struct command stat_commands[] = {
+	SHOW("[DEV] [KEY VALUE]...", show_objects),
+	{ .name = "process", .usage = "[show] [KEY VALUE]...",
+	  .summary = "Usage and counters of each process", .execute = show_process_stats },
+	{ .name = "cgroup", .usage = "[show] [KEY VALUE]...",
+	  .summary = "Usage and counters of each cgroup", .execute = show_cgroup_stats },
+	{ .name = "qp", .usage = "[show] [KEY VALUE]...",
+	  .summary = "Counters of each QP", .execute = show_qp_stats },
+	{ 0 },
+};
+
 static const struct command top_commands[] = {
 	OBJECT("dev", SCHEMA_DEV, dev_commands),
 	OBJECT("res", SCHEMA_RES, res_commands),
@@ -65,6 +77,14 @@ static const struct command top_commands[] = {
 	  .execute = run_program, .own_options = true },
 	{ .name = "help", .execute = print_help },
 	OBJECT("quota", SCHEMA_QUOTA, tracked_commands),
+	OBJECT("stat", SCHEMA_STAT, stat_commands),
+	{ .name = "dump", .usage = "[schema]",
+	  .summary = "Show every object in detail, or the JSON Schema of that",
+	  .execute = dump_everything },
+	{ .name = "monitor", .usage = "[dev|vf|qp|cq|mr|pd|ctx|flow]...",
+	  .summary = "Show events as they happen", .execute = monitor_events },
+	{ .name = "metrics", .usage = "", .summary = "Print the metrics for Prometheus",
+	  .execute = show_metrics },
 	{ 0 },
 };
 /* clang-format on */
@@ -76,7 +96,8 @@ static void print_top_help(void)
 	puts("Usage: usnicctl [OPTIONS] OBJECT [COMMAND] [KEY VALUE]...");
 	for (command = top_commands; command->name; command++)
 		if (command->usage)
-			printf("       usnicctl %s %s\n", command->name, command->usage);
+			printf("       usnicctl %s%s%s\n", command->name,
+			       command->usage[0] ? " " : "", command->usage);
 	puts("\nObjects:");
 	for (command = top_commands; command->name; command++)
 		if (command->object)
@@ -143,7 +164,9 @@ static int execute_object(struct invocation *invocation)
 					 invocation->top->name, word);
 	else
 		command = commands;
-	if (*invocation->words && strcmp(*invocation->words, "help") == 0)
+	/* The kinds of counters have keys, and so help, of their own. */
+	if (*invocation->words && strcmp(*invocation->words, "help") == 0 &&
+	    (commands != stat_commands || command->execute == show_objects))
 		return print_help(invocation);
 	return command->execute(invocation);
 }
@@ -233,6 +256,9 @@ static int dispatch(int argc, char **argv)
 	invocation.top = command_find(top_commands, word);
 	if (!invocation.top)
 		return complain_of_usage(&invocation, "object \"%s\" is unknown", word);
+	if (!invocation.top->own_options && *invocation.words &&
+	    strcmp(*invocation.words, "help") == 0)
+		invocation.help = true;
 	return invocation.help ? print_help(&invocation) : invocation.top->execute(&invocation);
 }
 

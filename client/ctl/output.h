@@ -12,6 +12,8 @@ struct output {
 	const struct schema_object *schema;
 	bool details;
 	bool pretty;
+	/* The JSON array is a member of an object: one level further in, and ending no line. */
+	bool is_member;
 	/* Objects written so far; the caller counts. */
 	size_t count;
 };
@@ -25,5 +27,9 @@ struct output_format {
 
 extern const struct output_format output_text;
 extern const struct output_format output_json;
+
+/* A whole line of JSON: the leading members, then the fields of the schema if there is one. */
+int output_json_line(const struct output *output, const uint16_t *leading,
+		     const struct field *object);
 
 #endif

@@ -92,12 +92,12 @@ static int add_members(json_object *parent, const struct field *nest, const uint
 	return 0;
 }
 
-static void write_indented(FILE *stream, const char *text)
+static void write_indented(const struct output *output, const char *text)
 {
 	while (*text) {
 		int length = (int)strcspn(text, "\n");
 
-		fprintf(stream, "\n  %.*s", length, text);
+		fprintf(output->stream, "\n%*s%.*s", output->is_member ? 4 : 2, "", length, text);
 		text += length + (text[length] == '\n');
 	}
 }
@@ -114,7 +114,7 @@ static int write_object(const struct output *output, const struct field *object)
 	if (text) {
 		fputc(output->count ? ',' : '[', output->stream);
 		if (output->pretty)
-			write_indented(output->stream, text);
+			write_indented(output, text);
 		else
 			fputs(text, output->stream);
 	}
@@ -127,8 +127,22 @@ static void finish(const struct output *output)
 	if (!output->count)
 		fputc('[', output->stream);
 	else if (output->pretty)
-		fputc('\n', output->stream);
-	fputs("]\n", output->stream);
+		fputs(output->is_member ? "\n  " : "\n", output->stream);
+	fputs(output->is_member ? "]" : "]\n", output->stream);
+}
+
+int output_json_line(const struct output *output, const uint16_t *leading,
+		     const struct field *object)
+{
+	json_object *json = new_nest(object, leading);
+	const char *text = NULL;
+
+	if (json && (!output->schema || add_members(json, object, output->schema->fields) == 0))
+		text = json_object_to_json_string_ext(json, JSON_C_TO_STRING_NOSLASHESCAPE);
+	if (text)
+		fprintf(output->stream, "%s\n", text);
+	json_object_put(json);
+	return text ? 0 : -ENOMEM;
 }
 
 const struct output_format output_json = { .object = write_object, .finish = finish };

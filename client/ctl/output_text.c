@@ -28,13 +28,14 @@ static void write_prefix(const struct output *output, const struct field *object
 {
 	struct spelling name, number;
 	const char *device = spell_or(object, USNIC_ATTR_DEV_NAME, "-", &name);
+	bool has_port = schema_list_has(output->schema->fields, USNIC_ATTR_PORT);
 
 	if (!schema_list_has(output->schema->fields, USNIC_ATTR_DEV_NAME))
 		fputs(output->schema->name, output->stream);
-	else if (output->schema->id == USNIC_ATTR_DEV_INDEX)
+	else if (output->schema->id == USNIC_ATTR_DEV_INDEX && !has_port)
 		fprintf(output->stream,
 			"%s: %s:", spell_or(object, USNIC_ATTR_DEV_INDEX, "-", &number), device);
-	else if (schema_list_has(output->schema->fields, USNIC_ATTR_PORT))
+	else if (has_port)
 		fprintf(output->stream, "link %s/%s", device,
 			spell_or(object, USNIC_ATTR_PORT, "-", &number));
 	else

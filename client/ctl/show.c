@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "client/ctl/output.h"
-#include "client/lib/control.h"
 #include "common/text.h"
 #include "proto/filter.h"
 
@@ -101,32 +100,34 @@ static int dump(struct control *control, struct listing *listing)
 	return error;
 }
 
-static int list(struct listing *listing)
+int show_connect(struct control *ret_control)
 {
-	struct control control = CONTROL_CLOSED;
-	int error = control_connect(&control, NULL, &listing->refusal);
+	struct refusal refusal;
+	int error = control_connect(ret_control, NULL, &refusal);
 
-	if (error) {
-		complain("%s", listing->refusal.text);
-		if (error == -ECONNREFUSED)
-			fputs("\"usnicctl run -- COMMAND\" starts one for as long as a program needs it; \"usnicd\" starts one that stays.\n",
-			      stderr);
-		return EXIT_FAILURE;
-	}
-	error = dump(&control, listing);
-	control_close(&control);
+	if (!error)
+		return EXIT_SUCCESS;
+	complain("%s", refusal.text);
+	if (error == -ECONNREFUSED)
+		fputs("\"usnicctl run -- COMMAND\" starts one for as long as a program needs it; \"usnicd\" starts one that stays.\n",
+		      stderr);
+	return EXIT_FAILURE;
+}
+
+static int list(struct control *control, struct listing *listing)
+{
 	/* The output is left unfinished, so that no parser takes a part for the whole. */
-	if (error)
+	if (dump(control, listing))
 		return complain("%s", listing->refusal.text);
 	if (listing->format->finish)
 		listing->format->finish(&listing->output);
 	return EXIT_SUCCESS;
 }
 
-int show_objects(struct invocation *invocation)
+static struct listing listing_of(const struct invocation *invocation,
+				 const struct schema_object *object)
 {
-	const struct schema_object *object = invocation->top->object;
-	struct listing listing = {
+	return (struct listing){
 		.filter.object = object,
 		.output = { .stream = stdout,
 			    .schema = object,
@@ -134,12 +135,36 @@ int show_objects(struct invocation *invocation)
 			    .pretty = invocation->pretty },
 		.format = invocation->json ? &output_json : &output_text,
 	};
+}
+
+int show_all(const struct invocation *invocation, struct control *control,
+	     const struct schema_object *object)
+{
+	struct listing listing = listing_of(invocation, object);
+
+	listing.output.details = true;
+	listing.output.is_member = true;
+	return list(control, &listing);
+}
+
+int show_objects_of(struct invocation *invocation, const struct schema_object *object)
+{
+	struct listing listing = listing_of(invocation, object);
+	struct control control = CONTROL_CLOSED;
 	int status;
 
 	if (parse_filters(&listing.filter, invocation->words, &listing.refusal))
 		status = complain_of_usage(invocation, "%s", listing.refusal.text);
 	else
-		status = list(&listing);
+		status = show_connect(&control);
+	if (status == EXIT_SUCCESS)
+		status = list(&control, &listing);
+	control_close(&control);
 	filter_done(&listing.filter);
 	return status;
+}
+
+int show_objects(struct invocation *invocation)
+{
+	return show_objects_of(invocation, invocation->top->object);
 }

@@ -235,6 +235,8 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_PROCESS_GET] = { get_object, SCHEMA_PROCESS },
 	[USNIC_CMD_CGROUP_GET] = { get_object, SCHEMA_CGROUP },
 	[USNIC_CMD_QPSTAT_GET] = { get_object, SCHEMA_QPSTAT },
+	[USNIC_CMD_METRICS_GET] = { watch_get_metrics, SCHEMA_STAT },
+	[USNIC_CMD_MONITOR] = { watch_monitor, SCHEMA_DEV },
 	[USNIC_CMD_NOTICE_GET] = { get_notice, SCHEMA_CTX },
 	[USNIC_CMD_ROUTE_ASK] = { ask_route, SCHEMA_CTX },
 	[USNIC_CMD_QP_SYNC] = { sync_qp, SCHEMA_QP },
@@ -249,6 +251,9 @@ int command_run(struct call *call)
 {
 	const struct handler *handler = &handlers[call->command];
 
+	if (call->connection->watch.monitor)
+		return refuse(call->refusal, -EBUSY,
+			      "a monitor's connection takes no other command");
 	if (!handler->run)
 		return refuse(call->refusal, -EOPNOTSUPP, "%s is not supported",
 			      schema_commands[call->command].name);

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "daemon/api/dispatch.h"
+#include "daemon/api/monitor.h"
 #include "daemon/core/vf.h"
 
 enum {
@@ -53,6 +54,18 @@ static void on_dump_turn(void *owner, struct reply *reply)
 		      "the daemon could not describe an object");
 }
 
+static void on_control_turn(void *owner, struct reply *reply)
+{
+	struct connection *connection = owner;
+
+	if (connection->watch.monitor)
+		monitor_take_turn(connection->watch.monitor, reply);
+	else if (connection->watch.metrics)
+		watch_put_metrics(connection, reply);
+	else
+		on_dump_turn(connection, reply);
+}
+
 static void on_control_closed(void *owner)
 {
 	struct connection *connection = owner;
@@ -60,7 +73,7 @@ static void on_control_closed(void *owner)
 	server_drop(connection->server, connection);
 }
 
-static const struct channel_handlers control_handlers = { on_control_request, on_dump_turn,
+static const struct channel_handlers control_handlers = { on_control_request, on_control_turn,
 							  on_control_closed };
 
 int connection_start_dump(struct connection *connection, const struct nlmsghdr *header,
@@ -79,7 +92,7 @@ int connection_start_dump(struct connection *connection, const struct nlmsghdr *
 
 bool connection_is_dumping(const struct connection *connection)
 {
-	return connection->dump.core != NULL;
+	return connection->dump.core || connection->watch.metrics;
 }
 
 void connection_continue_dump(struct connection *connection, struct reply *reply)
@@ -254,6 +267,7 @@ void connection_destroy(struct connection *connection)
 {
 	if (!connection)
 		return;
+	watch_done(&connection->watch);
 	dump_close(&connection->dump);
 	close_context(connection);
 	channel_destroy(connection->control);

@@ -6,6 +6,7 @@
 
 #include "daemon/api/channel.h"
 #include "daemon/api/server.h"
+#include "daemon/api/watch.h"
 #include "daemon/core/context.h"
 #include "daemon/core/dump.h"
 
@@ -19,6 +20,7 @@ struct connection {
 	/* The dump in progress, if it is open, and the request that it answers. */
 	struct dump dump;
 	struct nlmsghdr dump_request;
+	struct watch watch;
 
 	struct context *context;
 	/* NULL again if the client closes its end. */

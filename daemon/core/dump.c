@@ -68,7 +68,7 @@ static bool is_selected(const struct dump *dump, const struct tracked *object)
 {
 	const struct owner *owner = stat_owner(&(struct subject){ dump->type, object, 0 });
 
-	if (owner && dump->viewer.uid != 0 && dump->viewer.uid != owner->uid)
+	if (owner && dump->viewer.uid != owner->uid && !policy_is_administrator(dump->viewer.uid))
 		return false;
 	return !dump->has_device || object->device->tracked.id == dump->device_index;
 }
