@@ -102,7 +102,9 @@ enum schema_command_flag {
 	/* Belongs on the context's notice socket, and nowhere else. */
 	SCHEMA_NOTICE = 1 << 2,
 	/* Passes descriptors or lasts until hang-up, so only the Unix socket can carry it. */
-	SCHEMA_CONNECTION = 1 << 7,
+	SCHEMA_CONNECTION = 1 << 3,
+	/* With SCHEMA_DUMP: is refused without NLM_F_DUMP. */
+	SCHEMA_DUMP_ONLY = 1 << 4,
 };
 
 struct schema_command {

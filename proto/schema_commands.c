@@ -85,7 +85,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_METRICS_GET] = {
 		.name = "metrics-get",
 		.summary = "Dump the metrics, as Prometheus text in pieces",
-		.flags = SCHEMA_DUMP,
+		.flags = SCHEMA_DUMP | SCHEMA_DUMP_ONLY,
 		.reply = SCHEMA_LIST(A(METRICS_TEXT)),
 	},
 	[USNIC_CMD_MONITOR] = {

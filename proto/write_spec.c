@@ -176,7 +176,8 @@ static void put_operations(void)
 		put_name("    - name: ", schema_commands[i].name, "");
 		printf("      value: %u\n      attribute-set: \"usnic\"\n", i);
 		put_command_doc(&schema_commands[i]);
-		put_exchange("do", i);
+		if (!(schema_commands[i].flags & SCHEMA_DUMP_ONLY))
+			put_exchange("do", i);
 		if (schema_commands[i].flags & SCHEMA_DUMP)
 			put_exchange("dump", i);
 	}
@@ -184,7 +185,9 @@ static void put_operations(void)
 
 int main(void)
 {
-	printf("# Generated from the schema of " PACKAGE_STRING ".\n"
+	/* The kernel's tools refuse a spec that does not start with this tag. */
+	printf("# SPDX-License-Identifier: NOASSERTION\n"
+	       "# Generated from the schema of " PACKAGE_STRING ".\n"
 	       "---\n"
 	       "name: \"" USNIC_GENL_NAME "\"\n"
 	       "protocol: genetlink-legacy\n"

@@ -42,6 +42,8 @@ static int check_command(const struct call *call, enum socket_role role)
 			      command->name, is_notice_command ? "notice" : "control");
 	if (call->is_dump && !(command->flags & SCHEMA_DUMP))
 		return refuse(call->refusal, -EOPNOTSUPP, "%s cannot be a dump", command->name);
+	if (!call->is_dump && command->flags & SCHEMA_DUMP_ONLY)
+		return refuse(call->refusal, -EOPNOTSUPP, "%s must be a dump", command->name);
 	if (command->flags & SCHEMA_CONTEXT && !call->connection->context)
 		return refuse(call->refusal, -EINVAL, "%s needs a context: send ctx-new first",
 			      command->name);

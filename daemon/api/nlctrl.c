@@ -20,8 +20,10 @@ static void put_operations(struct nl_msg *message)
 
 	for (int command = USNIC_CMD_UNSPEC + 1; command < USNIC_CMD_COUNT; command++) {
 		struct nlattr *operation = nla_nest_start(message, command);
-		uint32_t flags = GENL_CMD_CAP_DO | GENL_CMD_CAP_HASPOL;
+		uint32_t flags = GENL_CMD_CAP_HASPOL;
 
+		if (!(schema_commands[command].flags & SCHEMA_DUMP_ONLY))
+			flags |= GENL_CMD_CAP_DO;
 		if (schema_commands[command].flags & SCHEMA_DUMP)
 			flags |= GENL_CMD_CAP_DUMP;
 		nla_put_u32(message, CTRL_ATTR_OP_ID, command);

@@ -24,7 +24,8 @@ static int put_command(struct reply *reply, const struct nlmsghdr *request,
 	struct nlattr *commands = nla_nest_start(message, CTRL_ATTR_OP_POLICY);
 	struct nlattr *indices = nla_nest_start(message, command);
 
-	nla_put_u32(message, CTRL_ATTR_POLICY_DO, index);
+	if (!(schema_commands[command].flags & SCHEMA_DUMP_ONLY))
+		nla_put_u32(message, CTRL_ATTR_POLICY_DO, index);
 	if (schema_commands[command].flags & SCHEMA_DUMP)
 		nla_put_u32(message, CTRL_ATTR_POLICY_DUMP, index);
 	nla_nest_end(message, indices);

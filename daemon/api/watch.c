@@ -54,8 +54,6 @@ int watch_get_metrics(struct call *call, enum schema_object_type type)
 	int error = check_room(call);
 
 	(void)type;
-	if (!error && !call->is_dump)
-		error = refuse(call->refusal, -EOPNOTSUPP, "metrics-get must be a dump");
 	if (!error)
 		error = metrics_render(connection->server->core, connection->peer.uid,
 				       &watch->metrics, call->refusal);

@@ -195,6 +195,7 @@ def test_commands_that_need_a_connection_say_where_to_go(daemon, namespace):
         ("pd_new", {}),
         ("qp_del", {"lqpn": 70000}),
         ("notice_get", {}),
+        ("monitor", {}),
     ]:
         with pytest.raises(Refused, match=f"EOPNOTSUPP: .* use the Unix socket {daemon.socket}"):
             call(client, command, **fields)
@@ -239,6 +240,21 @@ def test_a_slow_reader_holds_nobody_up_and_misses_nothing(context, namespace):
     slow.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
     assert sorted(qp["lqpn"] for qp in slow.objects()) == qps
     assert [counts["count_qp"] for counts in slow.objects()] == [500]
+
+
+def test_metrics_arrive_whole(daemon, context, namespace):
+    client = namespace.client()
+    client.post("metrics_get", DUMP)
+    messages = client.receive()
+    while not messages[-1].is_end():
+        messages += client.receive()
+    pieces = [genl.members(message.payload[4:]).popitem()[1][:-1] for message in messages[:-1]]
+
+    def names(text):
+        return [line.rpartition(" ")[0] for line in text.splitlines()]
+
+    assert len(pieces) > 1
+    assert set(names(b"".join(pieces).decode())) == set(names(daemon.ctl("metrics").stdout))
 
 
 def test_datagrams_fit_a_page_unless_one_object_does_not(context, namespace):

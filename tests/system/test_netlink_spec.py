@@ -10,6 +10,7 @@ import yaml
 from support import genl, netlink
 from support.netlink import Refused, attribute
 
+SPEC = "usnicd/usnic.yaml"
 CAP_DO, CAP_DUMP = 0x2, 0x4
 # The kernel's enum netlink_attribute_type, and its NL_POLICY_TYPE_ATTR_* keys.
 POLICY_TYPES = {"u8": 2, "u32": 4, "u64": 5, "binary": 10, "string": 12, "nest": 13}
@@ -18,7 +19,7 @@ TYPE, MIN_VALUE, MAX_VALUE, MIN_LENGTH, MAX_LENGTH = 1, 4, 5, 6, 7
 
 @pytest.fixture(scope="module")
 def spec(paths):
-    return yaml.safe_load((paths.datadir / "usnicd/usnic.yaml").read_text())
+    return yaml.safe_load((paths.datadir / SPEC).read_text())
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def listed(operation, mode, direction):
     return operation[mode].get(direction, {"attributes": []})["attributes"]
 
 
-def test_the_top_level_and_definitions_follow_the_format(spec):
+def test_the_top_level_and_definitions_follow_the_format(paths, spec):
+    assert (paths.datadir / SPEC).read_text().startswith("# SPDX-License-Identifier: ")
     check_keys(
         spec,
         "name doc attribute-sets operations",
@@ -84,7 +86,7 @@ def test_attribute_sets_follow_the_format(spec, attributes):
 def test_operations_follow_the_format(spec, attributes):
     check_keys(spec["operations"], "list", "name-prefix enum-name")
     for operation in by_name(spec["operations"]["list"]).values():
-        check_keys(operation, "name doc value attribute-set do", "dump")
+        check_keys(operation, "name doc value attribute-set", "do dump")
         for mode in operation.keys() & {"do", "dump"}:
             check_keys(operation[mode], "", "request reply")
             for direction in operation[mode]:
@@ -132,7 +134,7 @@ def test_the_live_operations_are_the_specs(spec, client):
         number: flags & (CAP_DO | CAP_DUMP) for number, flags in genl.operations(family).items()
     }
     assert live == {
-        operation["value"]: CAP_DO | CAP_DUMP * ("dump" in operation)
+        operation["value"]: CAP_DO * ("do" in operation) | CAP_DUMP * ("dump" in operation)
         for operation in spec["operations"]["list"]
     }
 
