@@ -27,6 +27,7 @@ include client/lib/Makefile.inc
 include client/engine/Makefile.inc
 include client/verbs/Makefile.inc
 include client/ctl/Makefile.inc
+include completion/Makefile.inc
 include docs/man/Makefile.inc
 include systemd/Makefile.inc
 include debian/Makefile.inc
