@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import CURRENT_USER, Daemon, Paths, Processes, User, cmocka, ordinary_user
+from support.configured import Configured
 from support.daemon import make_runtime_dir
 from support.paths import SOURCE_DIR
 from support.process import Word
@@ -109,3 +110,9 @@ def start_daemon(paths: Paths) -> Iterator[Callable[..., Daemon]]:
 @pytest.fixture
 def daemon(request: pytest.FixtureRequest, start_daemon: Callable[..., Daemon]) -> Daemon:
     return start_daemon(user=_user_of(request))
+
+
+@pytest.fixture
+def configured(runtime_dir: Path, start_daemon: Callable[..., Daemon]) -> Configured:
+    """Its files are where every user can read them."""
+    return Configured(runtime_dir, start_daemon)

@@ -10,6 +10,8 @@
 #include "client/ctl/installation.h"
 #include "client/ctl/launch.h"
 
+#define FIRST_DEVICE "usnic0"
+
 struct run_options {
 	/* The device wanted; each is NULL if not given. */
 	const char *type;
@@ -107,14 +109,40 @@ static int consider_device(const struct field *device, void *argument)
 	return 0;
 }
 
-static int select_device(struct control *control, const struct run_options *options,
+/* Every device is of the one kind that can be added, so there is none and the name is free. */
+static int add_device(struct lease *lease, struct selection *selection, struct refusal *refusal)
+{
+	struct record request = { 0 };
+	int error = -EPERM;
+
+	record_put_text(&request, USNIC_ATTR_DEV_NAME, FIRST_DEVICE);
+	if (strcmp(lease->dir.path, RUNTIME_DIR_SYSTEM) != 0)
+		error = control_call(&lease->control, USNIC_CMD_DEV_NEW, &request, &request, NULL,
+				     refusal);
+	record_done(&request);
+	if (error == -EPERM)
+		return refuse(
+			refusal, -ENODEV,
+			"the daemon has no roce device; root can add one with \"usnicctl dev add " FIRST_DEVICE
+			"\"");
+	/* Another `run` may have been quicker. */
+	if (error && error != -EEXIST)
+		return error;
+	memcpy(selection->name, FIRST_DEVICE, sizeof(FIRST_DEVICE));
+	return 0;
+}
+
+static int select_device(struct lease *lease, const struct run_options *options,
 			 struct refusal *refusal)
 {
 	struct selection selection = { .options = options };
 	const struct record request = { 0 };
-	int error = control_dump(control, USNIC_CMD_DEV_GET, &request, consider_device, &selection,
-				 refusal);
+	int error = control_dump(&lease->control, USNIC_CMD_DEV_GET, &request, consider_device,
+				 &selection, refusal);
 
+	if (!error && !selection.name[0] && !options->netdev && options->type &&
+	    strcmp(options->type, "roce") == 0)
+		error = add_device(lease, &selection, refusal);
 	if (error)
 		return error;
 	if (!selection.name[0])
@@ -138,7 +166,7 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 		unsetenv(RUNTIME_DEVICE_VARIABLE);
 	error = options->private ? launch_private(lease, refusal) : launch_shared(lease, refusal);
 	if (!error && (options->type || options->netdev))
-		error = select_device(&lease->control, options, refusal);
+		error = select_device(lease, options, refusal);
 	if (!error)
 		error = environment_set(RUNTIME_DIR_VARIABLE, lease->dir.path, refusal);
 	if (!error)

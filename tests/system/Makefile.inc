@@ -11,6 +11,9 @@ tests_system_librig_la_SOURCES = \
 	tests/system/rig/work.c
 tests_system_librig_la_LIBADD = $(CMOCKA_LIBS) $(LIBIBVERBS_LIBS)
 
+check_PROGRAMS += tests/system/test_admin
+tests_system_test_admin_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/system/test_concurrency
 tests_system_test_concurrency_LDADD = tests/system/librig.la
 

@@ -238,12 +238,13 @@ def test_running_out_of_descriptors(daemon, keep):
     assert keep(Context(daemon.socket)).counts()["ctx"] == 2
 
 
-def test_the_limit_on_connections(daemon, keep):
+def test_the_limit_on_connections(configured, keep):
+    daemon = configured.start(f"[quota {os.geteuid()}]\nconnections = 2048\n")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     clients = [keep(Client(daemon.socket)) for _ in range(2048)]
     assert clients[-1].counts() == {}
     (message,) = keep(Client(daemon.socket)).receive()
     assert message.sequence == 0
-    with pytest.raises(Refused, match="EMFILE: user .* already has the limit of 2048 connections"):
+    with pytest.raises(Refused, match='EDQUOT: user .* the quota "connections" of 2048'):
         message.is_end()
