@@ -8,3 +8,4 @@ dist_man_MANS += docs/man/usnic_last_error.3
 dist_man_MANS += docs/man/org.usnic.Manager1.5
 dist_man_MANS += docs/man/usnicctl.1
 dist_man_MANS += docs/man/usnicd.8
+dist_man_MANS += docs/man/usnicd.conf.5
