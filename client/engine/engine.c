@@ -57,6 +57,7 @@ void engine_fail(struct engine *engine)
 {
 	struct qp *qp;
 
+	engine->failed = true;
 	idmap_for_each(qp, &engine->qps)
 		if (qp->state != IBV_QPS_RESET)
 			qp_fail(qp, IBV_WC_FATAL_ERR);

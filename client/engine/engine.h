@@ -59,6 +59,8 @@ struct engine {
 	struct lock lock;
 	/* 0, or the errno that posting and polling give from now on. */
 	int broken;
+	/* Set by the progress thread once the device is gone; read without the lock. */
+	_Atomic bool failed;
 	/* In queue memory. */
 	uint64_t *counters;
 	const struct engine_hooks *hooks;

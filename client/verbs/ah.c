@@ -13,6 +13,8 @@ static int check_address(const struct context *context, const struct ibv_ah_attr
 {
 	if (context->inherited)
 		return -EBADF;
+	if (context->engine.failed)
+		return refuse(refusal, -ENODEV, "the device has been deleted");
 	if (attr->port_num != DEVICE_PORT)
 		return refuse(refusal, -EINVAL, "there is no port %u; the only one is %d",
 			      attr->port_num, DEVICE_PORT);

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BLANKS " \t"
 
 enum {
@@ -120,6 +121,9 @@ static char *read_line(struct reader *reader)
 	/* On any line, since files get joined. */
 	if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
 		text += strlen(BYTE_ORDER_MARK);
+	/* As in text copied from a web page. */
+	for (char *at = text; (at = strstr(at, NO_BREAK_SPACE));)
+		memset(at, ' ', strlen(NO_BREAK_SPACE));
 	text = trim(text);
 	/* Or a comment would hide the rest of the file. */
 	if (strchr(text, '\r')) {

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <grp.h>
+#include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,13 +44,25 @@ static bool parse_number(const char *text, uint32_t highest, uint32_t *ret_numbe
 	return true;
 }
 
+/* Names may differ in case alone, so this is only the second choice. */
+static const char *lower_case(const char *text, char lower[LOGIN_NAME_MAX])
+{
+	(void)snprintf(lower, LOGIN_NAME_MAX, "%s", text);
+	for (char *letter = lower; *letter; letter++)
+		*letter = (char)tolower((unsigned char)*letter);
+	return lower;
+}
+
 int value_user(const char *text, uint32_t *ret_id, struct refusal *refusal)
 {
 	const struct passwd *user;
+	char lower[LOGIN_NAME_MAX];
 
 	if (parse_number(text, UINT32_MAX - 1, ret_id))
 		return 0;
 	user = getpwnam(text);
+	if (!user)
+		user = getpwnam(lower_case(text, lower));
 	if (!user)
 		return refuse(refusal, -EINVAL, "there is no user \"%.64s\"", text);
 	*ret_id = user->pw_uid;
@@ -59,10 +72,13 @@ int value_user(const char *text, uint32_t *ret_id, struct refusal *refusal)
 int value_group(const char *text, uint32_t *ret_id, struct refusal *refusal)
 {
 	const struct group *group;
+	char lower[LOGIN_NAME_MAX];
 
 	if (parse_number(text, UINT32_MAX - 1, ret_id))
 		return 0;
 	group = getgrnam(text);
+	if (!group)
+		group = getgrnam(lower_case(text, lower));
 	if (!group)
 		return refuse(refusal, -EINVAL, "there is no group \"%.64s\"", text);
 	*ret_id = group->gr_gid;

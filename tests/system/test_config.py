@@ -20,6 +20,9 @@ vfs = 10
 wq_per_vf = 3
 vendor_id = 0x1137
 [device empty]
+[access]
+users = root
+groups = root
 [quota 4242]
 memory = 3M
 qps = unlimited
@@ -30,6 +33,7 @@ SPELLINGS = {
     "byte-order mark": "\ufeff" + SAMPLE,
     "upper case": SAMPLE.upper(),
     "indented": SAMPLE.replace("\n", "\n \t"),
+    "no-break spaces": SAMPLE.replace(" ", "\u00a0"),
     "tight": SAMPLE.replace(" = ", "="),
     "loose": SAMPLE.replace("[", "[ ").replace("]", "\t]").replace("\n", " " * 300 + "\n\n"),
     "comments": SAMPLE.replace("\n", " # vfs = 1\n; [device no]\n"),
@@ -252,3 +256,17 @@ def test_run_says_how_root_can_add_a_device(daemon):
     daemon.ctl("dev", "delete", "usnic0")
     words = "run --type roce true".split()
     assert "usnicctl dev add usnic0" in complaint(daemon, *words, user=ordinary_user())
+
+
+def test_installing_spares_the_operators_file(paths, processes, tmp_path):
+    def make(target):
+        words = "-s", "-C", paths.build_dir, target, f"DESTDIR={tmp_path}", "sysconfdir=/conf"
+        processes.run("make", *words, env={"MAKEFLAGS": None})
+
+    file = tmp_path / "conf/usnic/usnicd.conf"
+    make("install-config")
+    assert file.read_text() == EXAMPLE.read_text()
+    file.write_text("mine")
+    make("install-config")
+    make("uninstall-config")
+    assert file.read_text() == "mine"

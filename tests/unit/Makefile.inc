@@ -46,3 +46,9 @@ check_PROGRAMS += tests/unit/test_engine_rc
 tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c tests/unit/engine_fixture.c \
 	tests/unit/engine_fixture.h
 tests_unit_test_engine_rc_LDADD = $(engine_test_libs)
+
+check_PROGRAMS += tests/unit/test_options
+tests_unit_test_options_SOURCES = tests/unit/test_options.c daemon/options.c
+tests_unit_test_options_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
+tests_unit_test_options_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+tests_unit_test_options_LDFLAGS = -Wl,--wrap=geteuid

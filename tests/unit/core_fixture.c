@@ -12,6 +12,11 @@ struct fixture *fixture_create(const struct device_settings *settings)
 	memcpy(fixture->record_path, "/tmp/usnic-XXXXXX", sizeof("/tmp/usnic-XXXXXX"));
 	assert_int_equal(close(mkstemp(fixture->record_path)), 0);
 	assert_int_equal(core_init(&fixture->core, fixture->record_path, NULL), 0);
+	/* So that tests meet the device's own limits, whoever runs them. */
+	for (int kind = 0; kind < QUOTA_KIND_COUNT; kind++) {
+		fixture->core.policy.common_rule.given[kind] = true;
+		fixture->core.policy.common_rule.limits[kind] = QUOTA_UNLIMITED;
+	}
 	assert_int_equal(device_create(&fixture->core, settings, &fixture->device, NULL), 0);
 	fixture->context = new_context(fixture);
 	fixture->pd = new_pd(fixture->context);

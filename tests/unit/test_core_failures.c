@@ -312,7 +312,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		CREATION("device", attempt_device, 5, NULL),
-		CREATION("context", attempt_context, 9, prepare_context),
+		CREATION("context", attempt_context, 10, prepare_context),
 		CREATION("pd", attempt_pd, 4, prepare_pd),
 		CREATION("mr", attempt_mr, 7, NULL),
 		CREATION("cq", attempt_cq, 6, prepare_cq),

@@ -88,7 +88,7 @@ static void test_device_settings_are_checked(void **state)
 	assert_int_equal(device_create(&f->core, &device_defaults, &device, NULL), -EEXIST);
 	settings.slots[USNIC_POOL_INTR] = 0;
 	assert_int_equal(device_create(&f->core, &settings, &device, &f->refusal), -EINVAL);
-	assert_string_equal(f->refusal.text, "a VF needs at least one INT slot");
+	assert_string_equal(f->refusal.text, "a VF's interrupt slots must be 1 to 2048, not 0");
 	settings.slots[USNIC_POOL_INTR] = VF_SLOTS_MAX - 8;
 	assert_int_equal(device_create(&f->core, &settings, &device, NULL), -EINVAL);
 	settings.slots[USNIC_POOL_INTR]--;
