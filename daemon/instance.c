@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -47,6 +48,15 @@ static int take_lock(struct instance *instance, struct refusal *refusal)
 	return error;
 }
 
+static bool is_our_netlink_socket(int fd)
+{
+	struct sockaddr_nl address = { 0 };
+	socklen_t size = sizeof(address);
+
+	return getsockname(fd, (struct sockaddr *)&address, &size) == 0 &&
+	       address.nl_family == AF_NETLINK && address.nl_pid == USNIC_GENL_PORT;
+}
+
 static int take_passed_sockets(struct instance *instance, struct refusal *refusal)
 {
 	int count = sd_listen_fds(true);
@@ -58,7 +68,7 @@ static int take_passed_sockets(struct instance *instance, struct refusal *refusa
 	for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
 		if (sd_is_socket_unix(fd, SOCK_SEQPACKET, true, instance->socket_path, 0) > 0)
 			instance->passed_control = fd;
-		else if (sd_is_socket(fd, AF_NETLINK, 0, -1) > 0)
+		else if (is_our_netlink_socket(fd))
 			instance->passed_netlink = fd;
 		else
 			return refuse(
