@@ -83,13 +83,19 @@ def test_an_operators_day(package, machine, paths, processes):
     assert parse_table(client.wait().stdout)[0]["#iterations"] == 1000
     server.wait()
     server, client = start_perftest(machine, "alice", "bob", "--duration", 600)
-    wait_until(lambda: len(show(machine, "qp", "show", "state", "RTS")) == 2, "the connection")
+
+    def states():
+        return {qp["uid"]: qp["state"] for qp in show(machine, "qp", "show")}
+
+    # The server only receives.
+    wait_until(lambda: states() == {alice: "RTR", bob: "RTS"}, "the connection")
 
     # Watch by systemctl, the CLI and JSON.
     wait_until(lambda: service(machine, "StatusText") == "2 devices, 2 contexts, 2 QPs", "status")
     assert machine.output("usnicctl", "qp", "show").count("comm ib_send_bw") == 2
     qps = {qp["uid"]: qp for qp in show(machine, "qp", "show")}
     assert (qps[alice]["rqpn"], qps[bob]["rqpn"]) == (qps[bob]["lqpn"], qps[alice]["lqpn"])
+    assert str(qps[bob]["lqpn"]) in json.dumps(show(machine, "dump"))
     seen_by_alice = show(machine, "mr", "show", user="alice")
     assert {mr["uid"] for mr in seen_by_alice if "rkey" in mr} == {alice}
 
@@ -123,7 +129,7 @@ def test_an_operators_day(package, machine, paths, processes):
     assert denied.returncode != 0 and re.search("authori|authenti", denied.stderr), denied
     machine.run("usnicctl", "qp", "fail", "lqpn", lqpn, user="bob", check=False)
     wait_until(lambda: journal(machine, f"MESSAGE_ID={REFUSAL_ID}", f"USNIC_UID={bob}"), "a record")
-    assert qp_property(machine, lqpn, "State") == "RTS"
+    assert qp_property(machine, lqpn, "State") == "RTR"
 
     # Root can fail anybody's. Perftest ends with an error, and an owner who listens gets the event.
     for qp in qps.values():
