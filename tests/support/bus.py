@@ -125,7 +125,8 @@ class Bus:
             "/etc/polkit-1/rules.d": rules,
         }
         command = [*self._in_namespace(binds), "/usr/lib/polkit-1/polkitd"]
-        polkit = self.processes.popen(*command, env=self.env)
+        # polkitd hangs with a sanitizer preloaded.
+        polkit = self.processes.popen(*command, env={**self.env, "LD_PRELOAD": None})
         self.wait_for_name("org.freedesktop.PolicyKit1", polkit)
         return polkit
 
