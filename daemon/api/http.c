@@ -181,8 +181,10 @@ static void on_other_request(struct evhttp_request *request, void *argument)
 static void stop_listening(void)
 {
 	adopt_newcomer();
-	while (!TAILQ_EMPTY(&endpoint.clients))
-		drop_client(TAILQ_FIRST(&endpoint.clients));
+	for (struct client *client = TAILQ_FIRST(&endpoint.clients), *next; client; client = next) {
+		next = TAILQ_NEXT(client, by_age);
+		drop_client(client);
+	}
 	if (endpoint.http)
 		evhttp_free(endpoint.http);
 	endpoint.http = NULL;
