@@ -16,7 +16,7 @@ enum {
 	/* A page ends after this many bytes of records, whether they matched or not. */
 	PAGE_BYTES_EXAMINED = 512 * 1024,
 	/* Or this many of those that did, which cost more. */
-	PAGE_BYTES_SENT = 128 * 1024,
+	PAGE_BYTES_SENT = 32 * 1024,
 	/* Or this many objects in a row that are of other devices, or hidden from the caller. */
 	PAGE_SKIPS = 1024,
 	/* Of all the filters together: each object is compared with every value. */
