@@ -7,6 +7,12 @@ import pytest
 from support import genl, help
 
 
+@pytest.fixture(autouse=True)
+def no_preload(environment, monkeypatch):
+    """A preloaded sanitizer does not run under man's seccomp filter."""
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
+
+
 @pytest.fixture
 def render(paths, processes):
     def run(name):
