@@ -113,7 +113,7 @@ def test_an_operators_day(package, machine, paths, processes):
     scrape = machine.run("curl", "--silent", "--fail", METRICS_URL).stdout
     processes.run("promtool", "check", "metrics", input=scrape)
     cgroup = machine.output("cat", f"/proc/{qps[bob]['pid']}/cgroup").rpartition("0::")[2]
-    assert f'cgroup="{cgroup}"' in scrape
+    assert cgroup in re.findall(r'cgroup="(.*?)"', scrape)
 
     # A bad reload fails, names the mistake and changes nothing.
     configure(machine, "[device usnic0]\nvfs = many\n")
