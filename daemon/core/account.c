@@ -44,7 +44,9 @@ static void read_cgroup(pid_t pid, char path[CGROUP_PATH_SIZE])
 		line[strcspn(line, "\n")] = '\0';
 		if (strncmp(after_id, named, strlen(named)) == 0) {
 			text_escape(path, CGROUP_PATH_SIZE, after_id + strlen(named));
-			break;
+			/* In a container, systemd may leave its own hierarchy unused. */
+			if (strcmp(path, "/") != 0)
+				break;
 		}
 		if (strncmp(line, unified, strlen(unified)) == 0)
 			text_escape(path, CGROUP_PATH_SIZE, line + strlen(unified));

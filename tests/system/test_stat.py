@@ -203,10 +203,11 @@ def test_a_strange_name_stays_plain_text(daemon, hold):
     [
         (b'0::/a"b\\c\x1b\xff\n', r'/a"b\c\x1b\xff'),
         (b"2:cpu:/no\n1:name=systemd:/job\n0::/\n", "/job"),
+        (b"9:name=systemd:/\n0::/job\n", "/job"),
         (b"0::/" + b'"' * 4000 + b"\n", "/" + '"' * 998),
         (b"", ""),
     ],
-    ids=["strange", "version-1", "long", "hidden"],
+    ids=["strange", "version-1", "container", "long", "hidden"],
 )
 def test_cgroup_paths(start_daemon, processes, tmp_path, content, shown):
     """The daemon has a mount namespace in which this process's cgroup file is one of ours."""
