@@ -132,6 +132,27 @@ def test_details_and_keys_go_to_the_owner_and_root_alone(configured, connect):
             assert (f'"{secret}"' in everything) == trusted
 
 
+def test_events_and_metrics_keep_users_apart(configured, connect, paths):
+    daemon = configured.start("", user=SERVICE)
+    monitors = {
+        viewer: daemon.clients.popen(paths.usnicctl, "-jd", "monitor", user=viewer, env=daemon.env)
+        for viewer in (ALICE, user(0), BOB, SERVICE)
+    }
+
+    def all_have_heard(name):
+        daemon.ctl("dev", "add", name)
+        daemon.ctl("dev", "delete", name)
+        return all(name in monitor.stdout for monitor in monitors.values())
+
+    wait_until(lambda: all_have_heard("before"), "the monitors to listen")
+    key = new_mr(connect(daemon, ALICE))["lkey"]
+    wait_until(lambda: all_have_heard("after"), "the monitors to catch up")
+    for viewer, monitor in monitors.items():
+        trusted = viewer.uid in (0, ALICE.uid)
+        assert (f'"{key:x}"' in monitor.stdout) == ("7654321000" in monitor.stdout) == trusted
+        assert ('uid="60001"' in daemon.ctl("metrics", user=viewer).stdout) == (viewer != BOB)
+
+
 def test_who_sees_whose_quotas(configured, connect):
     daemon = configured.start("[quota]\nqps = 5\n[quota 60009]\nqps = 7\n", user=SERVICE)
     connect(daemon, ALICE).create_qp()
