@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/text.h"
 #include "common/util.h"
@@ -278,6 +279,31 @@ static int load_file(struct config *config, const char *path, struct refusal *re
 	return error;
 }
 
+/* After ENOENT: whether the path is simply not there, as opposed to behind a dangling link. */
+static bool is_absent(const char *path)
+{
+	char part[PATH_MAX];
+	struct stat status;
+
+	(void)snprintf(part, sizeof(part), "%s", path);
+	while (lstat(part, &status) < 0) {
+		char *slash = strrchr(part, '/');
+
+		if (!slash)
+			return true;
+		*slash = '\0';
+	}
+	return stat(part, &status) == 0;
+}
+
+/* Going on without what a link should lead to would drop its access rules and quotas. */
+static int forgive_absence(const char *path, struct refusal *refusal)
+{
+	if (is_absent(path))
+		return 0;
+	return refuse(refusal, -ENOENT, "cannot read %s: a symbolic link leads nowhere", path);
+}
+
 static int is_drop_in(const struct dirent *entry)
 {
 	return fnmatch("*.conf", entry->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0;
@@ -308,7 +334,7 @@ static int load_drop_ins(struct config *config, const char *main_path, struct re
 	/* The daemon sets no locale, so this is the order of the bytes. */
 	count = scandir(directory, &entries, is_drop_in, alphasort);
 	if (count < 0)
-		return errno == ENOENT ? 0
+		return errno == ENOENT ? forgive_absence(directory, refusal)
 				       : refuse(refusal, -errno, "cannot read %s: %m", directory);
 	for (int i = 0; i < count; i++) {
 		if (!error)
@@ -342,7 +368,9 @@ int config_load(const struct options *options, struct config **ret_config, struc
 		return no_memory(refusal);
 	if (options->config_path) {
 		error = load_file(config, options->config_path, refusal);
-		if (!error || (error == -ENOENT && !options->config_given))
+		if (error == -ENOENT && !options->config_given)
+			error = forgive_absence(options->config_path, refusal);
+		if (!error)
 			error = load_drop_ins(config, options->config_path, refusal);
 	}
 	if (!error)

@@ -146,6 +146,30 @@ def test_drop_ins_override_in_order(configured):
     assert f"{directory}/40.conf:1: vfs: the key needs a heading" in configured.reload("[device a]")
 
 
+def test_a_dangling_link_to_drop_ins_is_a_mistake(configured):
+    configured.start("")
+    (configured.file.parent / "conf.d").symlink_to("gone")
+    verdict = configured.reload("")
+    assert KEPT in verdict and "conf.d: a symbolic link leads nowhere" in verdict
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("link", [None, "usnic", "usnic/usnicd.conf", "usnic/conf.d"])
+def test_the_systems_files_may_be_absent_but_not_dangle(paths, processes, tmp_path, link):
+    (installed,) = paths.stage.glob("**/etc/usnic")
+    sysconfdir = "/" / installed.parent.relative_to(paths.stage)
+    if not sysconfdir.is_dir():
+        pytest.skip(f"there is no {sysconfdir} to mount over")
+    if link:
+        (tmp_path / link).parent.mkdir(exist_ok=True)
+        (tmp_path / link).symlink_to("gone")
+    script = 'mount --bind "$1" "$2" && exec usnicd --check-config'
+    command = "unshare", "--mount", "sh", "-c", script, "sh", tmp_path, sysconfdir
+    result = processes.run(*command, check=False)
+    assert result.returncode == (1 if link else 0)
+    assert ("a symbolic link leads nowhere" in result.stderr) == bool(link)
+
+
 def test_a_reload_follows_the_files_and_spares_devices_added_by_hand(configured):
     daemon = configured.start("[device usnic0]\nvfs = 2\n[device old]\n[device back]\n")
     for words in "add mine", "add adopted", "delete back", "set usnic0 part_id 1":
