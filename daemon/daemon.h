@@ -29,14 +29,17 @@ struct daemon {
 struct service {
 	/* A failure stops the daemon. ret_state may stay NULL if there is nothing to keep. */
 	int (*start)(struct daemon *daemon, void **ret_state, struct refusal *refusal);
-	/* Optional. daemon->config is the new one; a failure is logged, and the rest goes on. */
+	/* Optional. Follows daemon->config: the new one, then the old if the reload is refused. */
 	int (*reload)(struct daemon *daemon, void *state, struct refusal *refusal);
+	/* Optional. daemon->config is final, so what might not be had back can be given up. */
+	void (*settle)(struct daemon *daemon, void *state);
 	/* Called for each service that started, last first, while the clients are still there. */
 	void (*stop)(void *state);
 };
 
 int services_start(struct daemon *daemon, struct refusal *refusal);
-void services_reload(struct daemon *daemon);
+int services_reload(struct daemon *daemon, struct refusal *refusal);
+void services_settle(struct daemon *daemon);
 void services_stop(struct daemon *daemon);
 
 #endif

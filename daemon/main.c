@@ -20,20 +20,39 @@ static const int signals[] = { SIGTERM, SIGINT, SIGHUP };
 
 static struct event *signal_events[ARRAY_SIZE(signals)];
 
+/* The services go first, because they can be taken back and a change of devices cannot. */
+static int switch_config(struct daemon *daemon, struct config *config, struct refusal *refusal)
+{
+	struct config *old = daemon->config;
+	struct refusal setback;
+	int error;
+
+	daemon->config = config;
+	error = services_reload(daemon, refusal);
+	if (!error)
+		error = config_apply(&daemon->core, config, refusal);
+	if (error) {
+		daemon->config = old;
+		if (services_reload(daemon, &setback))
+			log_message(LOG_ERR, "cannot go back: %s", setback.text);
+	} else {
+		config_free(old);
+	}
+	services_settle(daemon);
+	return error;
+}
+
 static void reload(struct daemon *daemon)
 {
 	struct config *config = NULL;
 	struct refusal refusal;
 
 	if (config_load(&daemon->options, &config, &refusal) ||
-	    config_apply(&daemon->core, config, &refusal)) {
+	    switch_config(daemon, config, &refusal)) {
 		log_message(LOG_ERR, "keeping the running configuration: %s", refusal.text);
 		config_free(config);
 		return;
 	}
-	config_free(daemon->config);
-	daemon->config = config;
-	services_reload(daemon);
 	log_message(LOG_INFO, "reloaded the configuration");
 }
 

@@ -4,7 +4,6 @@
 #include "daemon/api/genl.h"
 #include "daemon/api/http.h"
 #include "daemon/daemon.h"
-#include "daemon/log.h"
 #include "daemon/supervisor.h"
 
 /* In the order in which they start. */
@@ -31,15 +30,21 @@ int services_start(struct daemon *daemon, struct refusal *refusal)
 	return 0;
 }
 
-void services_reload(struct daemon *daemon)
+int services_reload(struct daemon *daemon, struct refusal *refusal)
 {
-	for (size_t i = 0; services[i]; i++) {
-		struct refusal refusal = { "" };
+	int error = 0;
 
-		if (services[i]->reload &&
-		    services[i]->reload(daemon, daemon->service_states[i], &refusal))
-			log_message(LOG_ERR, "%s", refusal.text);
-	}
+	for (size_t i = 0; services[i] && !error; i++)
+		if (services[i]->reload)
+			error = services[i]->reload(daemon, daemon->service_states[i], refusal);
+	return error;
+}
+
+void services_settle(struct daemon *daemon)
+{
+	for (size_t i = 0; services[i]; i++)
+		if (services[i]->settle)
+			services[i]->settle(daemon, daemon->service_states[i]);
 }
 
 void services_stop(struct daemon *daemon)

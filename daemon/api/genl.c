@@ -159,20 +159,27 @@ static int reload(struct daemon *daemon, void *state, struct refusal *refusal)
 	struct endpoint *endpoint = state;
 	int error = 0;
 
-	if (!is_wanted(daemon))
-		turn_off(endpoint);
-	else if (endpoint->socket < 0)
+	if (is_wanted(daemon) && endpoint->socket < 0)
 		error = turn_on(endpoint, daemon, refusal);
-	if (endpoint->socket >= 0)
-		instance_keep_netlink(endpoint->socket);
-	else
-		instance_drop_netlink(&daemon->instance);
 	if (!error || daemon->config->netlink == CONFIG_NETLINK_ON)
 		return error;
 	/* Any user can take the port id first, and that must not keep the device from everyone. */
 	log_message(error == -EPERM ? LOG_INFO : LOG_WARNING, "going on without netlink: %s",
 		    refusal->text);
 	return 0;
+}
+
+/* Once the port id is given up, anyone can take it. */
+static void settle(struct daemon *daemon, void *state)
+{
+	struct endpoint *endpoint = state;
+
+	if (!is_wanted(daemon))
+		turn_off(endpoint);
+	if (endpoint->socket >= 0)
+		instance_keep_netlink(endpoint->socket);
+	else
+		instance_drop_netlink(&daemon->instance);
 }
 
 static int start(struct daemon *daemon, void **ret_state, struct refusal *refusal)
@@ -184,6 +191,7 @@ static int start(struct daemon *daemon, void **ret_state, struct refusal *refusa
 		return refuse(refusal, -ENOMEM, "there is no memory for the netlink endpoint");
 	*endpoint = (struct endpoint){ .socket = -1 };
 	error = reload(daemon, endpoint, refusal);
+	settle(daemon, endpoint);
 	if (error)
 		free(endpoint);
 	else
@@ -197,4 +205,9 @@ static void stop(void *state)
 	free(state);
 }
 
-const struct service genl_service = { .start = start, .reload = reload, .stop = stop };
+const struct service genl_service = {
+	.start = start,
+	.reload = reload,
+	.settle = settle,
+	.stop = stop,
+};

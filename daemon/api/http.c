@@ -241,21 +241,14 @@ static int start_listening(const char *address, struct refusal *refusal)
 	return 0;
 }
 
-/* The old address goes first, since the new one may overlap it; it comes back on failure. */
+/* The old address goes first, since the new one may overlap it. */
 static int reload(struct daemon *daemon, void *state, struct refusal *refusal)
 {
-	char old_address[sizeof(endpoint.address)];
-	int error;
-
 	(void)state;
 	if (strcmp(endpoint.address, daemon->config->metrics_listen) == 0)
 		return 0;
-	memcpy(old_address, endpoint.address, sizeof(old_address));
 	stop_listening();
-	error = start_listening(daemon->config->metrics_listen, refusal);
-	if (error)
-		(void)start_listening(old_address, NULL);
-	return error;
+	return start_listening(daemon->config->metrics_listen, refusal);
 }
 
 static void stop(void *state)

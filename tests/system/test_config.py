@@ -1,12 +1,14 @@
 """Reading and reloading the configuration, and changing devices by hand."""
 
 import os
+import socket
 from contextlib import closing
 
 import pytest
 
-from support import ordinary_user
+from support import free_tcp_port, ordinary_user
 from support.configured import KEPT, RELOADED
+from support.metrics import fetch
 from support.netlink import Context, Refused
 from support.paths import SOURCE_DIR
 
@@ -203,6 +205,29 @@ def test_a_bad_reload_changes_nothing(configured, rest, cause):
         assert KEPT in verdict and cause in verdict
         assert (devices(daemon), daemon.json("quota", "show", "uid", 4242)) == before
         context.create_qp()
+
+
+def test_a_reload_with_an_endpoint_that_cannot_be_had_changes_nothing(configured):
+    port = free_tcp_port()
+    daemon = configured.start(f"[metrics]\nlisten = {port}\n", user=ordinary_user())
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for text, cause in [
+            (f"[metrics]\nlisten = {taken.getsockname()[1]}", "Address already in use"),
+            ("[daemon]\nnetlink = on", "needs CAP_NET_ADMIN"),
+        ]:
+            verdict = configured.reload("[device new]\n" + text)
+            assert KEPT in verdict and cause in verdict
+            assert list(devices(daemon)) == ["usnic0"] and fetch(port)[0] == 200
+
+
+def test_a_reload_that_a_device_refuses_leaves_the_metrics_where_they_were(configured):
+    old, new = free_tcp_port(), free_tcp_port()
+    daemon = configured.start(f"[metrics]\nlisten = {old}\n")
+    with closing(Context(daemon.socket)):
+        assert KEPT in configured.reload(f"[device other]\n[metrics]\nlisten = {new}\n")
+    assert fetch(old)[0] == 200
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", new))
 
 
 def test_set_refuses_what_is_in_use(daemon):

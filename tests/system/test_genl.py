@@ -363,6 +363,14 @@ def test_on_fails_with_the_cause(namespace, configure, processes, paths, runtime
     assert result.returncode == 1 and "another process holds" in result.stderr
 
 
+def test_a_refused_reload_never_lets_the_port_id_go(daemon, context, namespace, configure):
+    configure("off", "[device other]\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "keeping the running" in daemon.process.stderr, "the refusal")
+    assert namespace.is_bound()
+    assert daemon.process.stderr.count("answering on NETLINK_GENERIC") == 1
+
+
 def test_reload_turns_the_endpoint_off_and_on(daemon, context, namespace, configure):
     make_qps(context, 100)
     stall(namespace)
