@@ -126,3 +126,12 @@ def test_the_unit_is_exposed_no_more_than_2_5(paths, processes):
     [unit] = paths.stage.glob("**/systemd/system/usnicd.service")
     report = processes.run("systemd-analyze", "security", "--offline=true", unit).stdout
     assert float(re.search(r"exposure level for usnicd.service: ([\d.]+)", report)[1]) <= 2.5
+
+
+def test_the_unit_waits_for_what_a_configuration_may_name(paths):
+    [unit] = paths.stage.glob("**/systemd/system/usnicd.service")
+    text = unit.read_text()
+    after = " ".join(re.findall(r"^After=(.*)", text, re.M)).split()
+    assert {"network.target", "nss-user-lookup.target"} <= set(after)
+    # By default, systemd gives up at the sixth start in 10 seconds.
+    assert 5 * int(re.search(r"^RestartSec=(\d+)$", text, re.M)[1]) > 10
