@@ -105,10 +105,69 @@ int instance_claim(struct instance *instance, struct refusal *refusal)
 	return error;
 }
 
+/*
+ * The lock does not cover a service manager that listens while its daemon is stopped. A probe of
+ * the wrong type tells a live socket from a leftover, and makes no connection that would wake it.
+ */
+static int clear_socket_path(const struct instance *instance, const struct sockaddr_un *address,
+			     struct refusal *refusal)
+{
+	const char *path = instance->socket_path;
+	int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int error = 0;
+
+	if (probe < 0)
+		return refuse(refusal, -errno, "cannot make a socket: %m");
+	if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 ||
+	    errno == EPROTOTYPE)
+		error = refuse(
+			refusal, -EALREADY,
+			"another process listens at %s: if it is systemd, stop usnicd.socket first",
+			path);
+	else if (errno == ECONNREFUSED)
+		(void)unlink(path);
+	else if (errno != ENOENT)
+		error = refuse(refusal, -errno, "cannot tell whether %s is in use: %m", path);
+	close(probe);
+	return error;
+}
+
+int instance_bind(struct instance *instance, int socket, struct refusal *refusal)
+{
+	/* A shared directory's own mode says who may connect. */
+	mode_t mode = instance->dir.kind == RUNTIME_USER ? 0600 : 0666;
+	struct sockaddr_un address;
+	int dir_fd = -1;
+	int error = runtime_socket_address(&instance->dir, &address, &dir_fd, refusal);
+
+	if (!error)
+		error = clear_socket_path(instance, &address, refusal);
+	if (!error) {
+		mode_t old_mask = umask(~mode & 0777);
+
+		if (bind(socket, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+		    lstat(instance->socket_path, &instance->bound) < 0 ||
+		    listen(socket, SOMAXCONN) < 0)
+			error = refuse(refusal, -errno, "cannot listen at %s: %m",
+				       instance->socket_path);
+		umask(old_mask);
+	}
+	close_fd(&dir_fd);
+	return error;
+}
+
+static bool socket_is_ours(const struct instance *instance)
+{
+	struct stat named;
+
+	return S_ISSOCK(instance->bound.st_mode) && lstat(instance->socket_path, &named) == 0 &&
+	       named.st_dev == instance->bound.st_dev && named.st_ino == instance->bound.st_ino;
+}
+
 void instance_release(struct instance *instance, bool remove_dir)
 {
-	/* The manager goes on listening, to start the next daemon. */
-	if (instance->passed_control < 0)
+	/* A manager's socket stays, to start the next daemon, even if it has displaced ours. */
+	if (socket_is_ours(instance))
 		(void)unlink(instance->socket_path);
 	close_fd(&instance->passed_control);
 	close_fd(&instance->passed_netlink);

@@ -3,6 +3,7 @@
 #define DAEMON_INSTANCE_H
 
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "proto/runtime.h"
 
@@ -12,6 +13,8 @@ struct instance {
 	char record_path[PATH_MAX + NAME_MAX];
 	char socket_path[PATH_MAX + NAME_MAX];
 	int lock_fd;
+	/* The socket file that instance_bind() made last; zero if none. */
+	struct stat bound;
 	/* Sockets that the service manager passed, or -1. */
 	int passed_control;
 	int passed_netlink;
@@ -19,6 +22,8 @@ struct instance {
 
 /* -EALREADY if another daemon has the directory. */
 int instance_claim(struct instance *instance, struct refusal *refusal);
+/* Has the socket listen at socket_path. -EALREADY if another process does. */
+int instance_bind(struct instance *instance, int socket, struct refusal *refusal);
 /* Removes the daemon's files, and lets the next daemon in. */
 void instance_release(struct instance *instance, bool remove_dir);
 

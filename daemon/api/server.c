@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "daemon/api/connection.h"
 #include "daemon/log.h"
@@ -168,28 +167,6 @@ static void on_pause_over(evutil_socket_t unused, short what, void *argument)
 		evtimer_add(server->pause_timer, &accept_pause);
 }
 
-static int bind_socket(const struct server *server, struct refusal *refusal)
-{
-	const struct instance *instance = server->instance;
-	/* A shared directory's own mode says who may connect. */
-	mode_t mode = instance->dir.kind == RUNTIME_USER ? 0600 : 0666;
-	struct sockaddr_un address;
-	mode_t old_mask;
-	int dir_fd = -1;
-	int error = runtime_socket_address(&instance->dir, &address, &dir_fd, refusal);
-
-	if (error)
-		return error;
-	(void)unlink(instance->socket_path);
-	old_mask = umask(~mode & 0777);
-	if (bind(server->socket, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(server->socket, SOMAXCONN) < 0)
-		error = refuse(refusal, -errno, "cannot listen at %s: %m", instance->socket_path);
-	umask(old_mask);
-	close_fd(&dir_fd);
-	return error;
-}
-
 static int open_socket(struct server *server, struct refusal *refusal)
 {
 	int passed = server->instance->passed_control;
@@ -203,7 +180,7 @@ static int open_socket(struct server *server, struct refusal *refusal)
 	server->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (server->socket < 0)
 		return refuse(refusal, -errno, "cannot make a socket: %m");
-	return bind_socket(server, refusal);
+	return instance_bind(server->instance, server->socket, refusal);
 }
 
 static int start_listening(struct server *server, struct refusal *refusal)
@@ -282,7 +259,7 @@ static int start(struct server *server, struct refusal *refusal)
 	return error;
 }
 
-int server_create(struct event_base *loop, struct core *core, const struct instance *instance,
+int server_create(struct event_base *loop, struct core *core, struct instance *instance,
 		  int idle_seconds, struct server **ret_server, struct refusal *refusal)
 {
 	struct server *server = calloc(1, sizeof(*server));

@@ -13,7 +13,7 @@ struct connection;
 struct server {
 	struct event_base *loop;
 	struct core *core;
-	const struct instance *instance;
+	struct instance *instance;
 
 	int socket;
 	/* Given up for a moment when descriptors run out, to tell a client so. */
@@ -35,7 +35,7 @@ struct server {
 };
 
 /* Unless idle_seconds is -1, ends the loop that long after the last connection has closed. */
-int server_create(struct event_base *loop, struct core *core, const struct instance *instance,
+int server_create(struct event_base *loop, struct core *core, struct instance *instance,
 		  int idle_seconds, struct server **ret_server, struct refusal *refusal);
 void server_destroy(struct server *server);
 

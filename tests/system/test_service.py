@@ -67,6 +67,32 @@ def test_the_first_client_starts_the_daemon_and_the_socket_stays(processes, runt
     assert stat.S_ISSOCK(control.stat().st_mode) and control.stat().st_ino == inode
 
 
+def listen_at(path):
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    listener.bind(str(path))
+    listener.listen()
+    return listener
+
+
+def test_a_managers_socket_is_neither_taken_nor_woken(processes, runtime_dir, usnicd):
+    control = runtime_dir / "control"
+    with listen_at(control) as manager:
+        inode = control.stat().st_ino
+        result = processes.run(*usnicd, check=False)
+        assert result.returncode == 3 and f"another process listens at {control}" in result.stderr
+        assert list(runtime_dir.iterdir()) == [control] and control.stat().st_ino == inode
+        with pytest.raises(BlockingIOError):
+            manager.accept()
+
+
+def test_a_leaving_daemon_spares_a_socket_that_displaced_its_own(daemon):
+    daemon.ctl("dev")
+    daemon.socket.unlink()
+    with listen_at(daemon.socket):
+        daemon.stop()
+        assert daemon.socket.is_socket()
+
+
 def test_a_socket_that_clients_would_not_find_is_refused(processes, runtime_dir, usnicd):
     elsewhere = runtime_dir / "elsewhere"
     daemon = activator(processes, elsewhere, *usnicd)
