@@ -1,5 +1,4 @@
 /* Which files make up the configuration, and what their sections and keys mean. */
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -159,8 +158,7 @@ static int enter_device(struct loader *loader, const char *name, struct refusal 
 	error = device_settings_name(&settings, name, refusal);
 	if (error)
 		return error;
-	for (char *letter = settings.name; *letter; letter++)
-		*letter = (char)tolower((unsigned char)*letter);
+	device_fold_name(&settings);
 	for (loader->subject = 0; loader->subject < config->device_count; loader->subject++)
 		if (strcmp(config->devices[loader->subject].settings.name, settings.name) == 0)
 			return 0;

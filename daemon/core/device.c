@@ -1,5 +1,6 @@
 #include "daemon/core/device.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -64,6 +65,12 @@ static int build(struct device *device, struct refusal *refusal)
 	return error ? error : restrack_add(&device->tracked, refusal);
 }
 
+void device_fold_name(struct device_settings *settings)
+{
+	for (char *letter = settings->name; *letter; letter++)
+		*letter = (char)tolower((unsigned char)*letter);
+}
+
 int device_create(struct core *core, const struct device_settings *settings,
 		  struct device **ret_device, struct refusal *refusal)
 {
@@ -81,9 +88,10 @@ int device_create(struct core *core, const struct device_settings *settings,
 		.tracked = { .type = SCHEMA_DEV, .device = device },
 		.core = core,
 		.settings = *settings,
-		.guid = guid_for(settings->name),
 		.active_mtu = mtu_to_bytes(IBV_MTU_4096),
 	};
+	device_fold_name(&device->settings);
+	device->guid = guid_for(device->settings.name);
 	error = build(device, refusal);
 	if (error) {
 		device_destroy(device);
@@ -149,7 +157,7 @@ struct device *device_find(const struct core *core, const char *name, struct ref
 	struct tracked *object;
 
 	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
-		if (strcmp(object->device->settings.name, name) == 0)
+		if (strcasecmp(object->device->settings.name, name) == 0)
 			return object->device;
 	refusal_set(refusal, "there is no device %s", name);
 	return NULL;

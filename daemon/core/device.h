@@ -35,6 +35,9 @@ struct device {
 /* usnic0, as a daemon with no configuration makes it. */
 extern const struct device_settings device_defaults;
 
+/* A device has its name in lower case, and is found by it in any case. */
+void device_fold_name(struct device_settings *settings);
+
 int device_create(struct core *core, const struct device_settings *settings,
 		  struct device **ret_device, struct refusal *refusal);
 /* The device must have no contexts. */

@@ -246,6 +246,18 @@ def test_set_refuses_what_is_in_use(daemon):
         assert [context.create_qp()["vf"] for _ in range(2)] == [0, 2] and second["vf"] == 1
 
 
+def test_names_that_differ_in_case_are_one_device(configured):
+    daemon = configured.start("")
+    daemon.ctl("dev", "add", "Lab0")
+    assert "already is a device" in complaint(daemon, "dev", "add", "LAB0")
+    assert RELOADED in configured.reload("[device Lab0]\nvfs = 2\n")
+    assert vf_counts(daemon) == {"lab0": 2}
+    daemon.ctl("dev", "set", "Lab0", "vfs", 3)
+    assert vf_counts(daemon) == {"lab0": 3}
+    daemon.ctl("dev", "delete", "Lab0")
+    assert devices(daemon) == {}
+
+
 def test_bad_changes_are_refused(daemon):
     before = devices(daemon)
     for words, cause in [
