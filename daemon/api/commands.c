@@ -44,6 +44,14 @@ static int get_object(struct call *call, enum schema_object_type type)
 	return connection_start_dump(connection, call->header, type, call->request, call->refusal);
 }
 
+/* A program asks for the details when it opens a device, which may be older than an address. */
+static int get_device(struct call *call, enum schema_object_type type)
+{
+	if (number(call, A(DETAILS)))
+		devices_learn_addresses(call->connection->server->core);
+	return get_object(call, type);
+}
+
 static int delete_object(struct call *call, enum schema_object_type type)
 {
 	/* It went with the device. */
@@ -212,7 +220,7 @@ static int administer(struct call *call, enum schema_object_type type)
 }
 
 static const struct handler handlers[USNIC_CMD_COUNT] = {
-	[USNIC_CMD_DEV_GET] = { get_object, SCHEMA_DEV },
+	[USNIC_CMD_DEV_GET] = { get_device, SCHEMA_DEV },
 	[USNIC_CMD_RES_GET] = { get_object, SCHEMA_RES },
 	[USNIC_CMD_VF_GET] = { get_object, SCHEMA_VF },
 	[USNIC_CMD_FLOW_GET] = { get_object, SCHEMA_FLOW },

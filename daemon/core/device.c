@@ -152,6 +152,18 @@ void device_change(struct device *device, const struct device_settings *settings
 	event_port_changed(device);
 }
 
+void devices_learn_addresses(struct core *core)
+{
+	struct ifaddrs *addresses;
+	struct tracked *object;
+
+	if (getifaddrs(&addresses) < 0)
+		return;
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		gid_table_extend(&object->device->gids, addresses);
+	freeifaddrs(addresses);
+}
+
 struct device *device_find(const struct core *core, const char *name, struct refusal *refusal)
 {
 	struct tracked *object;

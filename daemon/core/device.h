@@ -49,6 +49,9 @@ int device_prepare_change(struct device *device, const struct device_settings *s
 /* The settings must just have been prepared. */
 void device_change(struct device *device, const struct device_settings *settings);
 
+/* Adds the host's new addresses to each GID table, if they can be listed. */
+void devices_learn_addresses(struct core *core);
+
 /* NULL, with a sentence, if there is none. */
 struct device *device_find(const struct core *core, const char *name, struct refusal *refusal);
 

@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -55,6 +54,12 @@ static void table_add_family(struct gid_table *table, const struct ifaddrs *list
 			table_add(table, gid, list->ifa_name);
 }
 
+void gid_table_extend(struct gid_table *table, const struct ifaddrs *addresses)
+{
+	table_add_family(table, addresses, AF_INET);
+	table_add_family(table, addresses, AF_INET6);
+}
+
 int gid_table_fill(struct gid_table *table, uint64_t guid, struct refusal *refusal)
 {
 	struct in6_addr link_local = { .s6_addr32 = { htonl(0xfe800000), 0, htonl(guid >> 32),
@@ -66,8 +71,7 @@ int gid_table_fill(struct gid_table *table, uint64_t guid, struct refusal *refus
 	table->count = 0;
 	table_add(table, link_local, "lo");
 	table_add(table, mapped_gid(htonl(INADDR_LOOPBACK)), "lo");
-	table_add_family(table, list, AF_INET);
-	table_add_family(table, list, AF_INET6);
+	gid_table_extend(table, list);
 	freeifaddrs(list);
 	return 0;
 }
