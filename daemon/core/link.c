@@ -34,22 +34,22 @@ static struct core *core_of(const struct context *context)
 	return context->tracked.device->core;
 }
 
-static int charge(struct tenant *tenant, struct refusal *refusal)
+/* Each link costs the peer's process a descriptor, which no other user may use up. */
+static int check_welcome(const struct context *asker, const struct context *peer,
+			 struct refusal *refusal)
 {
-	int error = quota_charge(tenant, QUOTA_LINKS, 1, refusal);
+	const struct link *link;
+	uint32_t count = 0;
 
-	if (error)
-		return error;
-	error = quota_charge(tenant, QUOTA_MEMORY, LINK_MEMORY_SIZE, refusal);
-	if (error)
-		quota_refund(tenant, QUOTA_LINKS, 1);
-	return error;
-}
-
-static void refund(struct tenant *tenant)
-{
-	quota_refund(tenant, QUOTA_LINKS, 1);
-	quota_refund(tenant, QUOTA_MEMORY, LINK_MEMORY_SIZE);
+	if (asker->tenant == peer->tenant || peer->links.count < LINKS_FROM_OTHER_USER_MAX)
+		return 0;
+	idmap_for_each(link, &peer->links)
+		count += link->contexts[0]->tenant == asker->tenant;
+	if (count < LINKS_FROM_OTHER_USER_MAX)
+		return 0;
+	return refuse(refusal, -EDQUOT,
+		      "user %u already has %u links to that context of another user",
+		      asker->owner.uid, count);
 }
 
 /* Leaves alone the map of the context that is going, which may be NULL. */
@@ -63,7 +63,7 @@ static void link_destroy(struct link *link, const struct context *going)
 				     link->contexts[!side]->tracked.id);
 	idmap_remove(&core->links, link->id);
 	ledger_release(&core->ledger, &link->ledger_slot);
-	refund(link->contexts[0]->tenant);
+	quota_refund(link->contexts[0]->tenant, QUOTA_LINKS, 1);
 	free(link);
 }
 
@@ -141,7 +141,9 @@ static int link_create(struct context *asker, struct context *peer, struct link 
 
 	if (!link)
 		return refuse(refusal, -ENOMEM, "there is no memory for a link");
-	error = charge(asker->tenant, refusal);
+	error = check_welcome(asker, peer, refusal);
+	if (!error)
+		error = quota_charge(asker->tenant, QUOTA_LINKS, 1, refusal);
 	if (error) {
 		free(link);
 		return error;
@@ -240,24 +242,29 @@ static struct notice *undelivered(const struct link *link, int side)
 
 /*
  * The survivor still gets its end if it is waiting for it, or if the peer may have sent something
- * before it left. But peers that come and go must not pile up descriptors for a stopped process.
+ * before it left. But peers that come and go must not pile up descriptors for a stopped process,
+ * so it pays for those that it asked for, and only a few others are kept.
  */
-static void withdraw_if_useless(const struct link *link, int survivor)
+static void link_abandon(struct link *link, const struct context *going)
 {
-	struct notice_queue *queue = &link->contexts[survivor]->notices;
-	struct notice *notice = link->named[survivor] ? NULL : undelivered(link, survivor);
+	int side = link->contexts[0] == going;
+	struct context *survivor = link->contexts[side];
+	struct notice *notice = undelivered(link, side);
+	bool named = link->named[side];
+	bool keep = !undelivered(link, !side) && survivor->notices.count <= LINK_ORPHAN_BACKLOG_MAX;
 
-	if (notice && (queue->count > LINK_ORPHAN_BACKLOG_MAX || undelivered(link, !survivor)))
-		notice_withdraw(queue, notice);
+	link_destroy(link, going);
+	if (notice && named)
+		keep = notice_charge(notice, survivor->tenant) == 0;
+	if (notice && !keep)
+		notice_withdraw(&survivor->notices, notice);
 }
 
 void links_destroy(struct context *context)
 {
 	struct link *link;
 
-	idmap_for_each(link, &context->links) {
-		withdraw_if_useless(link, link->contexts[0] == context);
-		link_destroy(link, context);
-	}
+	idmap_for_each(link, &context->links)
+		link_abandon(link, context);
 	idmap_done(&context->links);
 }

@@ -7,7 +7,9 @@
 enum {
 	/* How many notices a context may have waiting and still be told of a departed peer's link.
 	 */
-	LINK_ORPHAN_BACKLOG_MAX = 16
+	LINK_ORPHAN_BACKLOG_MAX = 16,
+	/* How many links one user may make to one context of another. */
+	LINKS_FROM_OTHER_USER_MAX = 256,
 };
 
 /* The way to a QP. */

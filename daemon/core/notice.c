@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/core/quota.h"
+
 void notice_queue_init(struct notice_queue *queue)
 {
 	*queue = (struct notice_queue){ 0 };
@@ -38,11 +40,25 @@ int notice_create(const struct notice_queue *queue, enum usnic_notice kind,
 	return 0;
 }
 
+int notice_charge(struct notice *notice, struct tenant *tenant)
+{
+	int error = quota_charge(tenant, QUOTA_LINKS, 1, NULL);
+
+	if (error)
+		return error;
+	tenant->holders++;
+	notice->payer = tenant;
+	return 0;
+}
+
 void notice_destroy(struct notice *notice)
 {
 	if (!notice)
 		return;
 	fd_list_close(&notice->fds);
+	if (notice->payer)
+		quota_refund(notice->payer, QUOTA_LINKS, 1);
+	tenant_put(notice->payer);
 	free(notice);
 }
 

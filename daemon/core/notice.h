@@ -13,6 +13,8 @@ enum {
 	NOTICES_MAX = 4096
 };
 
+struct tenant;
+
 struct notice {
 	enum usnic_notice kind;
 	/* Which of the rest apply depends on the kind. */
@@ -24,6 +26,8 @@ struct notice {
 	struct in6_addr dgid;
 	/* Closed with the notice. */
 	struct fd_list fds;
+	/* Who is charged a link for them, if the link itself is gone. */
+	struct tenant *payer;
 	TAILQ_ENTRY(notice) entry;
 };
 
@@ -41,10 +45,12 @@ void notice_queue_empty(struct notice_queue *queue);
 
 /*
  * Makes a notice for a queue, so that posting it later cannot fail. -ENOBUFS if the queue is
- * full, except for news of a failure, which clients cannot cause at will.
+ * full, except for news of a failure, which its sender bounds.
  */
 int notice_create(const struct notice_queue *queue, enum usnic_notice kind,
 		  struct notice **ret_notice, struct refusal *refusal);
+/* Charges a link to the tenant for as long as the notice lasts. */
+int notice_charge(struct notice *notice, struct tenant *tenant);
 void notice_destroy(struct notice *notice);
 
 /* The queue takes the notice over. */

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -13,7 +14,6 @@ from support.netlink import Client, Context, Refused
 pytestmark = pytest.mark.root
 
 KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "links", "memory")
-LINK_SIZE = 4 << 20
 
 
 def user(uid, *groups):
@@ -217,23 +217,47 @@ def test_a_quota_stops_one_user_and_leaves_nothing_behind(configured, connect, k
     wait_until(lambda: not any(usage(daemon, ALICE).values()), "everything to be refunded")
 
 
-@pytest.mark.parametrize("quota", ["links = 1", "memory = 7M"])
-def test_a_link_is_charged_to_the_one_that_asked(configured, connect, quota):
-    daemon = configured.start(f"[quota]\n{quota}\n")
+def test_a_link_is_charged_to_the_one_that_asked(configured, connect):
+    daemon = configured.start("[quota]\nlinks = 1\n")
     alice, bob, other = connect(daemon, ALICE), connect(daemon, BOB), connect(daemon, BOB)
     qps = bob.create_qp(), other.create_qp()
     before = usage(daemon, ALICE), usage(daemon, BOB)
     assert "link_id" in find_route(alice, qps[0])
     assert "link_id" not in find_route(alice, qps[1])
-    assert usage(daemon, ALICE) == {
-        **before[0],
-        "links": 1,
-        "memory": before[0]["memory"] + LINK_SIZE,
-    }
+    assert usage(daemon, ALICE) == {**before[0], "links": 1}
     assert usage(daemon, BOB) == before[1]
     bob.close()
     wait_until(lambda: usage(daemon, ALICE) == before[0], "the link to be refunded")
     assert "link_id" in find_route(alice, qps[1])
+
+
+def ask_route(context, qp):
+    """Without reading the answer, or the link."""
+    context.notices.call("route_ask", rqpn=qp["lqpn"], dgid="::ffff:127.0.0.1")
+
+
+def test_an_unfetched_link_stays_charged_after_its_peer_has_gone(configured, connect):
+    daemon = configured.start("[quota]\nlinks = 3\n")
+    alice = connect(daemon, ALICE)
+    for _ in range(5):
+        peer = connect(daemon, BOB)
+        ask_route(alice, peer.create_qp())
+        peer.close()
+        wait_until(lambda: alice.counts()["ctx"] == 1, "the peer to go")
+    assert usage(daemon, ALICE)["links"] == 3
+    kinds = [alice.next_notice()["notice"] for _ in range(8)]
+    assert (kinds.count(0), usage(daemon, ALICE)["links"]) == (3, 0)
+
+
+def test_one_user_cannot_fill_another_with_links(configured, connect):
+    daemon = configured.start("")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    qp = connect(daemon, BOB).create_qp()
+    for _ in range(257):
+        ask_route(connect(daemon, ALICE), qp)
+    assert usage(daemon, ALICE)["links"] == 256
+    assert "link_id" in find_route(connect(daemon, SERVICE), qp)
 
 
 def test_the_quota_on_connections(configured, connect):
