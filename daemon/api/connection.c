@@ -13,6 +13,8 @@
 enum {
 	/* A dump's datagram takes objects until it is this long. */
 	DUMP_BATCH_SIZE = 32768,
+	/* Objects passed over in one turn, when a dump selects few. */
+	DUMP_SKIPS_MAX = 8192,
 	/* The largest object is a VF. Each of its slots is a nest of eight numbers. */
 	OBJECT_SIZE_MAX = VF_SLOTS_MAX * (NLA_HDRLEN + 8 * (NLA_HDRLEN + sizeof(uint32_t))) + 1024,
 };
@@ -45,7 +47,7 @@ static void on_dump_turn(void *owner, struct reply *reply)
 			error = reply_put_record(reply, &connection->dump_request, command,
 						 NLM_F_MULTI, object);
 	}
-	if (!error) {
+	if (!error || error == -EAGAIN) {
 		want_turn(connection);
 		return;
 	}
@@ -85,6 +87,8 @@ int connection_start_dump(struct connection *connection, const struct nlmsghdr *
 
 	if (error)
 		return error;
+	if (connection->control)
+		connection->dump.max_skips = DUMP_SKIPS_MAX;
 	connection->dump_request = *header;
 	want_turn(connection);
 	return 0;

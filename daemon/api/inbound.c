@@ -17,13 +17,20 @@ enum {
 /* The writing end of a pipe of descriptor numbers. */
 static int closer_fd = -1;
 
+/* One lingering socket would hold up all the descriptors behind it. */
+static void close_foreign(int fd)
+{
+	(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 }, sizeof(struct linger));
+	close(fd);
+}
+
 static void *close_descriptors(void *argument)
 {
 	int queue = (int)(intptr_t)argument;
 	int fd;
 
 	while (TEMP_FAILURE_RETRY(read(queue, &fd, sizeof(fd))) == sizeof(fd))
-		close(fd);
+		close_foreign(fd);
 	close(queue);
 	return NULL;
 }
@@ -65,7 +72,7 @@ static size_t discard_descriptors(const struct cmsghdr *header)
 			int fd;
 
 			memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
-			close(fd);
+			close_foreign(fd);
 		}
 	}
 	return count;

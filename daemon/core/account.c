@@ -9,7 +9,6 @@
 #include "daemon/core/context.h"
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
-#include "daemon/core/mr.h"
 
 enum {
 	/* Longer paths are cut, and share an account if what is left is the same. */
@@ -212,16 +211,13 @@ static void add_context_usage(const struct context *context, struct usage *usage
 {
 	static const enum schema_object_type counted[] = { SCHEMA_PD, SCHEMA_MR, SCHEMA_CQ,
 							   SCHEMA_QP };
-	const struct tracked *object;
 
 	usage->counts[SCHEMA_CTX]++;
 	usage->queue_bytes += context->memory.used;
 	for (size_t i = 0; i < ARRAY_SIZE(counted); i++)
-		LIST_FOREACH(object, &context->objects[counted[i]], in_context)
-			usage->counts[counted[i]]++;
-	LIST_FOREACH(object, &context->objects[SCHEMA_MR], in_context)
-		usage->registered_bytes = saturating_sum(usage->registered_bytes,
-							 ((const struct mr *)object)->length);
+		usage->counts[counted[i]] += context->counts[counted[i]];
+	usage->registered_bytes =
+		saturating_sum(usage->registered_bytes, context->registered_bytes);
 }
 
 void account_add_usage(const struct account *account, struct usage *usage)

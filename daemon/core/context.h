@@ -17,6 +17,9 @@ struct context {
 	/* Holds the struct context_page. */
 	struct region *page;
 	struct tracked_list objects[SCHEMA_OBJECT_COUNT];
+	uint32_t counts[SCHEMA_OBJECT_COUNT];
+	/* The sum of its regions' lengths, modulo 2^64. */
+	uint64_t registered_bytes;
 	/* By the number of the context at the other end. */
 	struct idmap links;
 	struct notice_queue notices;

@@ -81,6 +81,7 @@ int mr_create(struct pd *pd, uint64_t iova, uint64_t length, uint32_t access, st
 	}
 	restrack_save(&mr->tracked, &(struct ledger_entry){ .mr = { iova, length, pd->tracked.id,
 								    mr->key, access } });
+	pd->tracked.context->registered_bytes += length;
 	event_created(&mr->tracked);
 	*ret_mr = mr;
 	return 0;
@@ -90,6 +91,8 @@ void mr_destroy(struct mr *mr)
 {
 	if (!mr)
 		return;
+	if (mr->tracked.announced)
+		mr->tracked.context->registered_bytes -= mr->length;
 	event_removed(&mr->tracked);
 	restrack_remove(&mr->tracked);
 	idmap_remove(&mr->tracked.device->core->keys, mr->key >> KEY_TAG_BITS);

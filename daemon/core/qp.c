@@ -127,6 +127,9 @@ void qp_destroy(struct qp *qp)
 {
 	if (!qp)
 		return;
+	/* The engine's news of a failure may be behind the request to destroy. */
+	if (qp->tracked.announced && qp->state != IBV_QPS_RESET)
+		qp_sync(qp);
 	event_qp_removed(qp);
 	region_return(&qp->tracked.context->memory, qp->region);
 	flows_release(qp);
@@ -205,6 +208,10 @@ int qp_fail(struct qp *qp, struct refusal *refusal)
 	qp_sync(qp);
 	if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
 		return 0;
+	/* Only an owner that resets QPs and yet reads no notices can get beyond one for each. */
+	if (notices->count >= NOTICES_MAX + qp->tracked.context->counts[SCHEMA_QP])
+		return refuse(refusal, -ENOBUFS, "the QP's owner has left %u notices unread",
+			      notices->count);
 	error = notice_create(notices, USNIC_NOTICE_QP_FATAL, &notice, refusal);
 	if (error)
 		return error;

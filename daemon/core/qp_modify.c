@@ -220,7 +220,11 @@ int qp_modify(struct qp *qp, const struct field *request, struct route *ret_rout
 		.attributes = qp->attributes,
 	};
 	struct route route = { .found = false };
-	int error = prepare(&change);
+	int error;
+
+	/* The engine's news of a failure may be behind this request. */
+	qp_sync(qp);
+	error = prepare(&change);
 
 	/* The last step that can fail, because a link is not taken back. */
 	if (!error && change.mask & IBV_QP_AV) {

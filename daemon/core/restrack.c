@@ -75,8 +75,10 @@ static int enter(struct tracked *object, struct refusal *refusal)
 	tracker->next_id = object->id + 1;
 	object->serial = ++tracker->last_serial;
 	TAILQ_INSERT_TAIL(&tracker->by_age, object, by_age);
-	if (object->context)
+	if (object->context) {
 		LIST_INSERT_HEAD(&object->context->objects[object->type], object, in_context);
+		object->context->counts[object->type]++;
+	}
 	device->counts[object->type]++;
 	return 0;
 }
@@ -108,8 +110,10 @@ void restrack_remove(struct tracked *object)
 		if (cursor->next == object)
 			restrack_cursor_advance(cursor);
 	object->device->counts[object->type]--;
-	if (object->context)
+	if (object->context) {
 		LIST_REMOVE(object, in_context);
+		object->context->counts[object->type]--;
+	}
 	TAILQ_REMOVE(&tracker->by_age, object, by_age);
 	idmap_remove(&tracker->by_id, object->id);
 	ledger_release(&object->device->core->ledger, &object->ledger_slot);
