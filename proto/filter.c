@@ -291,9 +291,6 @@ static bool text_matches(const struct filter_choice *choice, const char *text)
 {
 	char shown[TEXT_ESCAPED_SIZE(TEXT_LENGTH_MAX)];
 
-	/* As the daemon compares it, so that narrowing a request changes no result. */
-	if (choice->attribute == USNIC_ATTR_DEV_NAME)
-		return strcmp(choice->text, text) == 0;
 	return strcasecmp(choice->text, text) == 0 ||
 	       strcasecmp(choice->text, text_escape(shown, sizeof(shown), text)) == 0;
 }

@@ -253,7 +253,7 @@ def test_names_that_differ_in_case_are_one_device(configured):
     assert RELOADED in configured.reload("[device Lab0]\nvfs = 2\n")
     assert vf_counts(daemon) == {"lab0": 2}
     daemon.ctl("dev", "set", "Lab0", "vfs", 3)
-    assert vf_counts(daemon) == {"lab0": 3}
+    assert [device["max_vf"] for device in daemon.json("-d", "dev", "show", "Lab0")] == [3]
     daemon.ctl("dev", "delete", "Lab0")
     assert devices(daemon) == {}
 
