@@ -5,7 +5,9 @@
 #define A(id) USNIC_ATTR_##id
 #define DEVICE A(DEV_INDEX), A(DEV_NAME)
 #define OWNER A(PID), A(COMM), A(UID)
-#define USAGE A(COUNT_CTX), A(COUNT_PD), A(COUNT_MR), A(COUNT_CQ), A(COUNT_QP), A(MEMORY_SIZE), A(MR_BYTES)
+#define USAGE                                                                                      \
+	A(COUNT_CTX), A(COUNT_PD), A(COUNT_MR), A(COUNT_CQ), A(COUNT_QP), A(MEMORY_SIZE),          \
+		A(MR_BYTES)
 #define COUNTER(id, word, metric, text) A(STAT_##id),
 #define THEN_COUNTERS(...) SCHEMA_LIST(__VA_ARGS__, COUNTER_LIST(COUNTER) A(UNSPEC))
 
