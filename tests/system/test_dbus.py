@@ -306,3 +306,11 @@ def test_the_manual_page_agrees_with_introspection(bus, context):
         elif entry := re.fullmatch(r'\.BR ([A-Z]\w+) " (.+)"', line):
             documented.add((section, *entry.groups()))
     assert documented == live
+
+
+def test_the_session_bus_is_by_default_in_the_runtime_directory(bus):
+    directory = bus.dir / "a;b,c%d"
+    directory.symlink_to(bus.dir)
+    bus.env = {"DBUS_SESSION_BUS_ADDRESS": None, "XDG_RUNTIME_DIR": str(directory)}
+    bus.start_daemon()
+    assert list(bus.objects("dev")) == [f"{PATH}/dev/0"]

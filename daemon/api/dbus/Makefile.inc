@@ -13,6 +13,8 @@ daemon_usnicd_SOURCES += \
 	daemon/api/dbus/path.h \
 	daemon/api/dbus/peer.c \
 	daemon/api/dbus/peer.h \
+	daemon/api/dbus/ping.c \
+	daemon/api/dbus/ping.h \
 	daemon/api/dbus/polkit.c \
 	daemon/api/dbus/polkit.h \
 	daemon/api/dbus/properties.c \
@@ -20,7 +22,9 @@ daemon_usnicd_SOURCES += \
 	daemon/api/dbus/signals.c \
 	daemon/api/dbus/signals.h \
 	daemon/api/dbus/value.c \
-	daemon/api/dbus/value.h
+	daemon/api/dbus/value.h \
+	daemon/api/dbus/window.c \
+	daemon/api/dbus/window.h
 
 # The bus and polkit look in these when the prefix is /usr. Otherwise name theirs to make.
 dbuspolicydir = $(datadir)/dbus-1/system.d

@@ -3,13 +3,16 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/util.h"
 #include "daemon/api/dbus/list.h"
 #include "daemon/api/dbus/peer.h"
+#include "daemon/api/dbus/polkit.h"
 #include "daemon/api/dbus/signals.h"
 #include "daemon/log.h"
 
@@ -78,13 +81,51 @@ static int on_name_reply(sd_bus_message *reply, void *state, sd_bus_error *unuse
 	return 0;
 }
 
+static int set_address_in(sd_bus *connection, const char *directory)
+{
+	char address[sizeof("unix:path=/bus") + sizeof("%00") * PATH_MAX] = "unix:path=";
+	char *end = strchr(address, '\0');
+
+	if (strlen(directory) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	/* An address may have any byte escaped, and must have some. */
+	for (; *directory; directory++)
+		end += snprintf(end, sizeof("%00"), "%%%02x", (unsigned char)*directory);
+	memcpy(end, "/bus", sizeof("/bus"));
+	return sd_bus_set_address(connection, address);
+}
+
+static int set_address(struct bus *bus)
+{
+	const bool is_system = bus->daemon->options.bus == OPTIONS_BUS_SYSTEM;
+	const char *address =
+		secure_getenv(is_system ? "DBUS_SYSTEM_BUS_ADDRESS" : "DBUS_SESSION_BUS_ADDRESS");
+	const char *directory = secure_getenv("XDG_RUNTIME_DIR");
+
+	if (address)
+		return sd_bus_set_address(bus->connection, address);
+	if (is_system)
+		return sd_bus_set_address(bus->connection, "unix:path=/run/dbus/system_bus_socket");
+	if (directory)
+		return set_address_in(bus->connection, directory);
+	return refuse(&bus->failure, -ENOMEDIUM,
+		      "neither DBUS_SESSION_BUS_ADDRESS nor XDG_RUNTIME_DIR is set");
+}
+
 /* Nothing here waits: sd-bus holds the requests back until it has been let in. */
 static int open_connection(struct bus *bus)
 {
-	int result = bus->daemon->options.bus == OPTIONS_BUS_SYSTEM
-			     ? sd_bus_open_system(&bus->connection)
-			     : sd_bus_open_user(&bus->connection);
+	int result = sd_bus_new(&bus->connection);
 
+	if (result >= 0)
+		result = set_address(bus);
+	if (result >= 0)
+		result = sd_bus_set_bus_client(bus->connection, true);
+	/* sd_bus_open_system() would accept descriptors, and closing a caller's can block. */
+	if (result >= 0)
+		result = sd_bus_negotiate_fds(bus->connection, false);
+	if (result >= 0)
+		result = sd_bus_start(bus->connection);
 	if (result >= 0)
 		result = bus_peers_attach(bus);
 	if (result >= 0)
@@ -97,6 +138,7 @@ static void close_connection(struct bus *bus)
 {
 	event_del(bus->wakeup);
 	bus_peers_drop(bus);
+	bus_authorizations_drop(bus);
 	bus->connection = sd_bus_close_unref(bus->connection);
 }
 
@@ -187,8 +229,6 @@ static int start(struct daemon *daemon, void **ret_state, struct refusal *refusa
 	}
 	bus->daemon = daemon;
 	bus->retry_ms = RETRY_MS_MIN;
-	/* So that a cursor from an earlier daemon names nothing here. */
-	bus->last_cursor = monotonic_ns() / NSEC_PER_USEC;
 	TAILQ_INIT(&bus->ready_peers);
 	TAILQ_INIT(&bus->subscribers);
 	TAILQ_INIT(&bus->listings);

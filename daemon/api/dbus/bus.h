@@ -17,6 +17,17 @@
 #define BUS_PEER "org.freedesktop.DBus.Peer"
 #define BUS_PROPERTIES "org.freedesktop.DBus.Properties"
 
+enum {
+	/* As many replies as the system bus lets one connection await. */
+	BUS_AWAITED_MAX = 128,
+	/* How the daemon shares out its own. Root may subscribe beyond the others' limit. */
+	BUS_SUBSCRIBERS_MAX = 64,
+	BUS_USER_SUBSCRIBERS_MAX = 8,
+	BUS_CHECKS_MAX = 40,
+	BUS_REPLY_PINGS_MAX =
+		BUS_AWAITED_MAX - BUS_SUBSCRIBERS_MAX - BUS_USER_SUBSCRIBERS_MAX - BUS_CHECKS_MAX,
+};
+
 struct bus {
 	struct daemon *daemon;
 	/* NULL between attempts to connect. */
@@ -36,7 +47,8 @@ struct bus {
 	LIST_HEAD(, bus_authorization) authorizations;
 	/* Longest unused first. */
 	TAILQ_HEAD(, bus_listing) listings;
-	uint64_t last_cursor;
+	/* Numbers the callers and the checks. */
+	uint64_t last_id;
 
 	struct core_listener listener;
 	/* Holds one description at a time for the listener. */

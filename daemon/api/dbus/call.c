@@ -20,6 +20,13 @@
 		"a{sv}", "properties"                                                              \
 	}
 
+enum {
+	/* Of a call's path and arguments together. */
+	CALL_SIZE_MAX = 4096,
+	/* The system bus carries no longer message. */
+	REPLY_SIZE_MAX = 32 * 1024 * 1024,
+};
+
 /* clang-format off */
 static const struct bus_member manager_members[] = {
 	{ "List", bus_list,
@@ -96,23 +103,34 @@ static const struct {
 	{ ENOMEM, SD_BUS_ERROR_NO_MEMORY },
 };
 
-static void reply_error(sd_bus_message *message, const char *name, const char *sentence)
+static void reply_error(struct bus_peer *peer, sd_bus_message *message, const char *name,
+			const char *sentence)
 {
 	char text[TEXT_ESCAPED_SIZE(sizeof(struct refusal))];
 	const sd_bus_error error = { name, text_escape(text, sizeof(text), sentence), 0 };
 
 	/* This fails only with the connection, which the loop then notices. */
 	(void)sd_bus_reply_method_error(message, &error);
+	bus_window_charge(peer, strlen(name) + strlen(error.message));
 }
 
-void bus_reply_refusal(sd_bus_message *message, int error, const char *sentence)
+void bus_reply_refusal(struct bus_peer *peer, sd_bus_message *message, int error,
+		       const char *sentence)
 {
 	const char *name = MANAGER_NAME ".Error.Failed";
 
 	for (size_t i = 0; i < ARRAY_SIZE(error_names); i++)
 		if (error_names[i].error == -error)
 			name = error_names[i].name;
-	reply_error(message, name, sentence[0] ? sentence : strerror(-error));
+	reply_error(peer, message, name, sentence[0] ? sentence : strerror(-error));
+}
+
+static void refuse_call(const struct bus_call *call, int error)
+{
+	if (call->error_name)
+		reply_error(call->peer, call->message, call->error_name, call->refusal.text);
+	else
+		bus_reply_refusal(call->peer, call->message, error, call->refusal.text);
 }
 
 void bus_call_run(struct bus_peer *peer, sd_bus_message *message, bus_handler handler)
@@ -128,10 +146,10 @@ void bus_call_run(struct bus_peer *peer, sd_bus_message *message, bus_handler ha
 		result = handler(&call);
 	if (result >= 0 && !call.deferred)
 		result = sd_bus_send(NULL, call.reply, NULL);
-	if (result < 0 && call.error_name)
-		reply_error(message, call.error_name, call.refusal.text);
-	else if (result < 0)
-		bus_reply_refusal(message, result, call.refusal.text);
+	if (result < 0)
+		refuse_call(&call, result);
+	else if (!call.deferred && sd_bus_message_get_expect_reply(message) > 0)
+		bus_window_charge(peer, bus_arguments_size(call.reply, REPLY_SIZE_MAX));
 	sd_bus_message_unref(call.reply);
 	record_done(&call.object);
 }
@@ -173,12 +191,47 @@ static int check_signature(struct bus_call *call, const struct bus_member *metho
 		      method->name, wanted, given);
 }
 
+static int refuse_method(struct bus_call *call)
+{
+	call->error_name = SD_BUS_ERROR_UNKNOWN_METHOD;
+	return refuse(&call->refusal, -EINVAL, "%s has no method %s in that interface",
+		      sd_bus_message_get_path(call->message),
+		      sd_bus_message_get_member(call->message));
+}
+
+static int check_size(struct bus_call *call)
+{
+	size_t size = strlen(sd_bus_message_get_path(call->message)) +
+		      bus_arguments_size(call->message, CALL_SIZE_MAX);
+
+	if (size <= CALL_SIZE_MAX)
+		return 0;
+	return refuse(&call->refusal, -ENOBUFS, "the call's path and arguments are over %d bytes",
+		      CALL_SIZE_MAX);
+}
+
+bool bus_call_screen(struct bus_peer *peer, sd_bus_message *message)
+{
+	/* The manager has every method. */
+	struct bus_call call = { .peer = peer, .message = message, .node.kind = BUS_NODE_MANAGER };
+	const struct bus_member *method = find_method(&call);
+	int error = method ? check_signature(&call, method) : refuse_method(&call);
+
+	if (!error)
+		error = check_size(&call);
+	if (error)
+		refuse_call(&call, error);
+	return !error;
+}
+
 static int dispatch(struct bus_call *call)
 {
 	const char *path = sd_bus_message_get_path(call->message);
 	const struct bus_member *method;
 	int error = bus_peer_admit(call->peer, &call->refusal);
 
+	if (!error)
+		error = bus_window_check(call->peer, &call->refusal);
 	if (error)
 		return error;
 	error = bus_node_parse(path, &call->node);
@@ -191,13 +244,7 @@ static int dispatch(struct bus_call *call)
 	if (error)
 		return error;
 	method = find_method(call);
-	if (!method) {
-		call->error_name = SD_BUS_ERROR_UNKNOWN_METHOD;
-		return refuse(&call->refusal, -EINVAL, "%s has no method %s in that interface",
-			      path, sd_bus_message_get_member(call->message));
-	}
-	error = check_signature(call, method);
-	return error ? error : method->handler(call);
+	return method ? method->handler(call) : refuse_method(call);
 }
 
 void bus_call_dispatch(struct bus_peer *peer, sd_bus_message *message)

@@ -50,11 +50,14 @@ extern const struct bus_interface bus_interfaces[];
 
 bool bus_node_has(const struct bus_node *node, const struct bus_interface *interface);
 
-/* Finds the method, checks the caller and the arguments' types, and runs it. */
+/* Whether a call is small, and fits a method. If not, it has been refused and must not be kept. */
+bool bus_call_screen(struct bus_peer *peer, sd_bus_message *message);
+/* Checks the caller and the path of a screened call, and runs its method. */
 void bus_call_dispatch(struct bus_peer *peer, sd_bus_message *message);
 /* Runs a handler on a message from its start, and sends the reply or the refusal. */
 void bus_call_run(struct bus_peer *peer, sd_bus_message *message, bus_handler handler);
 
-void bus_reply_refusal(sd_bus_message *message, int error, const char *sentence);
+void bus_reply_refusal(struct bus_peer *peer, sd_bus_message *message, int error,
+		       const char *sentence);
 
 #endif

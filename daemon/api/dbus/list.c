@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "daemon/api/dbus/ping.h"
 #include "daemon/api/dbus/value.h"
 #include "daemon/core/dump.h"
 #include "daemon/metrics.h"
@@ -28,10 +29,16 @@ enum {
 	METRICS_BYTES_MAX = 16 * 1024 * 1024,
 };
 
+/* Exact even where JSON's numbers are doubles. */
+#define CURSOR_MAX (UINT64_C(1) << 52)
+
 /* An unfinished list. It belongs to a user, for busctl makes each call on a new connection. */
 struct bus_listing {
 	/* Changes with each page, so that asking twice is refused and does not skip a page. */
 	uint64_t cursor;
+	/* Who was sent the cursor, and how much before it: returning it shows that to be read. */
+	uint64_t peer_id;
+	uint64_t sent_before;
 	uint32_t uid;
 	enum schema_object_type type;
 	enum schema_object_type last_type;
@@ -73,7 +80,6 @@ static void keep_listing(struct bus *bus, struct bus_listing *listing)
 	}
 	if (own < USER_LISTINGS_MAX)
 		victim = all < LISTINGS_MAX ? NULL : TAILQ_FIRST(&bus->listings);
-	listing->cursor = ++bus->last_cursor;
 	TAILQ_INSERT_TAIL(&bus->listings, listing, entry);
 	if (victim) {
 		TAILQ_REMOVE(&bus->listings, victim, entry);
@@ -160,9 +166,13 @@ static int reply_page(struct bus_call *call, struct bus_listing *listing, uint32
 
 	if (result >= 0)
 		result = append_objects(call, listing, limit);
+	if (result >= 0)
+		result = bus_draw_secret(CURSOR_MAX, &cursor);
 	if (result >= 0) {
+		listing->cursor = cursor;
+		listing->peer_id = call->peer->id;
+		listing->sent_before = call->peer->window.sent;
 		keep_listing(call->peer->bus, listing);
-		cursor = call->peer->bus->last_cursor;
 	} else {
 		destroy_listing(listing);
 	}
@@ -284,6 +294,8 @@ int bus_list_more(struct bus_call *call)
 			      "cursor %" PRIu64
 			      " is not yours, was used, or made way for newer ones",
 			      cursor);
+	if (listing->peer_id == call->peer->id)
+		bus_window_confirm(call->peer, listing->sent_before);
 	TAILQ_REMOVE(&bus->listings, listing, entry);
 	return reply_page(call, listing, limit);
 }

@@ -6,13 +6,17 @@
 
 #include "common/util.h"
 #include "daemon/api/dbus/call.h"
+#include "daemon/api/dbus/ping.h"
 #include "daemon/api/dbus/polkit.h"
 #include "daemon/api/dbus/signals.h"
 #include "daemon/core/policy.h"
 
 enum {
-	/* As many as the system bus lets one connection await replies to. */
-	WAITING_CALLS_MAX = 128,
+	USER_WAITING_MAX = 512,
+	/* Beyond this, a connection may have only one call waiting. */
+	ALL_WAITING_MAX = 4096,
+	/* The most that sd-bus says in answer to a call of BUS_PEER. */
+	PEER_REPLY_SIZE = 384,
 };
 
 struct waiting_call {
@@ -28,6 +32,33 @@ static struct bus_peer *find_peer(const struct bus *bus, const char *name)
 		if (strcmp(peer->name, name) == 0)
 			break;
 	return peer;
+}
+
+bool bus_peers_share_user(const struct bus_peer *peer, const struct bus_peer *other)
+{
+	return peer == other || (!peer->lookup && peer->uid == other->uid);
+}
+
+/* -ENOBUFS unless the limits leave room for this many more of a caller's calls. */
+static int check_room(const struct bus_peer *peer, unsigned int more, struct refusal *refusal)
+{
+	const struct bus_peer *other;
+	unsigned int own = more;
+	unsigned int all = more;
+
+	LIST_FOREACH(other, &peer->bus->peers, entry) {
+		all += other->call_count;
+		own += bus_peers_share_user(peer, other) ? other->call_count : 0;
+	}
+	if (peer->call_count + more > BUS_AWAITED_MAX)
+		return refuse(refusal, -ENOBUFS, "%d calls of this connection are already waiting",
+			      BUS_AWAITED_MAX);
+	if (own > USER_WAITING_MAX)
+		return refuse(refusal, -ENOBUFS, "%d calls of user %u are already waiting",
+			      USER_WAITING_MAX, peer->uid);
+	if (all > ALL_WAITING_MAX && peer->call_count + more > 1)
+		return refuse(refusal, -ENOBUFS, "%d calls are already waiting", ALL_WAITING_MAX);
+	return 0;
 }
 
 static void set_ready(struct bus_peer *peer, bool ready)
@@ -59,7 +90,8 @@ static void destroy_peer(struct bus_peer *peer)
 	while (peer->call_count)
 		sd_bus_message_unref(take_call(peer));
 	set_ready(peer, false);
-	bus_authorizations_drop(peer);
+	bus_authorizations_abandon(peer);
+	bus_ping_destroy(peer->window.ping);
 	bus_subscriber_destroy(peer->subscriber);
 	sd_bus_slot_unref(peer->lookup);
 	LIST_REMOVE(peer, entry);
@@ -109,6 +141,19 @@ static int read_credentials(struct bus_peer *peer, sd_bus_message *reply)
 	return result == 0 && peer->uid == UINT32_MAX ? -ENODATA : result;
 }
 
+/* For the calls that came before it was known whose they are. */
+static void refuse_excess(struct bus_peer *peer)
+{
+	struct refusal refusal = { "" };
+
+	while (peer->call_count && check_room(peer, 0, &refusal)) {
+		sd_bus_message *call = take_call(peer);
+
+		bus_reply_refusal(peer, call, -ENOBUFS, refusal.text);
+		sd_bus_message_unref(call);
+	}
+}
+
 static int on_credentials(sd_bus_message *reply, void *state, sd_bus_error *unused)
 {
 	struct bus_peer *peer = state;
@@ -117,11 +162,12 @@ static int on_credentials(sd_bus_message *reply, void *state, sd_bus_error *unus
 	peer->lookup = sd_bus_slot_unref(peer->lookup);
 	if (bus_driver_sent(reply) && !sd_bus_message_get_error(reply) &&
 	    read_credentials(peer, reply) == 0) {
+		refuse_excess(peer);
 		set_ready(peer, peer->call_count > 0);
 		return 1;
 	}
 	for (sd_bus_message *call; (call = take_call(peer)); sd_bus_message_unref(call))
-		bus_reply_refusal(call, -EACCES, "the bus does not say who the caller is");
+		bus_reply_refusal(peer, call, -EACCES, "the bus does not say who the caller is");
 	destroy_peer(peer);
 	return 1;
 }
@@ -134,6 +180,7 @@ static struct bus_peer *create_peer(struct bus *bus, const char *name)
 	if (!peer)
 		return NULL;
 	peer->bus = bus;
+	peer->id = ++bus->last_id;
 	peer->uid = UINT32_MAX;
 	STAILQ_INIT(&peer->calls);
 	memcpy(peer->name, name, size);
@@ -147,21 +194,14 @@ static struct bus_peer *create_peer(struct bus *bus, const char *name)
 	return peer;
 }
 
-static int queue_call(struct bus *bus, sd_bus_message *message, struct refusal *refusal)
+static int queue_call(struct bus_peer *peer, sd_bus_message *message, struct refusal *refusal)
 {
-	const char *sender = sd_bus_message_get_sender(message);
 	struct waiting_call *call;
-	struct bus_peer *peer;
+	int error = check_room(peer, 1, refusal);
 
-	if (!sender)
-		return refuse(refusal, -EACCES, "the call has no sender");
-	peer = find_peer(bus, sender);
-	if (!peer)
-		peer = create_peer(bus, sender);
-	if (peer && peer->call_count >= WAITING_CALLS_MAX)
-		return refuse(refusal, -ENOBUFS, "%d calls of this connection are already waiting",
-			      WAITING_CALLS_MAX);
-	call = peer ? malloc(sizeof(*call)) : NULL;
+	if (error)
+		return error;
+	call = malloc(sizeof(*call));
 	if (!call)
 		return refuse(refusal, -ENOMEM, "there is no memory for the call");
 	call->message = sd_bus_message_ref(message);
@@ -171,14 +211,33 @@ static int queue_call(struct bus *bus, sd_bus_message *message, struct refusal *
 	return 0;
 }
 
-static int on_call(sd_bus_message *message, void *bus, sd_bus_error *unused)
+/* Gives 0 for a message that is left to sd-bus. */
+static int on_message(sd_bus_message *message, void *bus, sd_bus_error *unused)
 {
+	const char *sender = sd_bus_message_get_sender(message);
 	struct refusal refusal = { "" };
-	int error = queue_call(bus, message, &refusal);
+	struct bus_peer *peer;
+	int error;
 
 	(void)unused;
+	if (!sender || sd_bus_message_is_method_call(message, NULL, NULL) <= 0)
+		return 0;
+	peer = find_peer(bus, sender);
+	if (!peer)
+		peer = create_peer(bus, sender);
+	if (!peer)
+		return -ENOMEM;
+	if (!bus_window_note_call(peer))
+		return 1;
+	if (sd_bus_message_is_method_call(message, BUS_PEER, NULL) > 0) {
+		bus_window_charge(peer, PEER_REPLY_SIZE);
+		return 0;
+	}
+	if (!bus_call_screen(peer, message))
+		return 1;
+	error = queue_call(peer, message, &refusal);
 	if (error)
-		bus_reply_refusal(message, error, refusal.text);
+		bus_reply_refusal(peer, message, error, refusal.text);
 	return 1;
 }
 
@@ -208,7 +267,7 @@ int bus_peers_attach(struct bus *bus)
 	 * caller is known, could not leave out a property, and would walk every object.
 	 */
 	if (result >= 0)
-		result = sd_bus_add_fallback(bus->connection, NULL, "/", on_call, bus);
+		result = sd_bus_add_filter(bus->connection, NULL, on_message, bus);
 	return MIN(result, 0);
 }
 

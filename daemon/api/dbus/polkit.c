@@ -1,6 +1,9 @@
 #include "daemon/api/dbus/polkit.h"
 
 #include <errno.h>
+#include <event2/event.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -16,12 +19,16 @@ enum {
 	CHECK_SECONDS = 20,
 	/* Time for a person to type a password. */
 	INTERACTIVE_CHECK_SECONDS = 300,
-	CHECKS_MAX = 48,
 	USER_CHECKS_MAX = 8,
 };
 
+/* Lasts until polkit answers, even if nobody cares by then: so long does the bus count it. */
 struct bus_authorization {
+	/* NULL once the check is abandoned. */
 	struct bus_peer *peer;
+	uint32_t uid;
+	char cancellation_id[sizeof("18446744073709551615")];
+	struct event *deadline;
 	sd_bus_message *message;
 	const struct bus_action *action;
 	bus_handler granted;
@@ -32,20 +39,54 @@ struct bus_authorization {
 static void destroy_authorization(struct bus_authorization *authorization)
 {
 	LIST_REMOVE(authorization, entry);
+	if (authorization->deadline)
+		event_free(authorization->deadline);
 	sd_bus_slot_unref(authorization->check);
 	sd_bus_message_unref(authorization->message);
 	free(authorization);
 }
 
-void bus_authorizations_drop(struct bus_peer *peer)
+static void abandon(struct bus_authorization *authorization)
 {
-	for (struct bus_authorization *authorization = LIST_FIRST(&peer->bus->authorizations),
-				      *next;
+	sd_bus *connection = authorization->peer->bus->connection;
+
+	/* This asks for no reply. If it fails, polkit answers the check in its own time. */
+	(void)sd_bus_call_method_async(connection, NULL, POLKIT_NAME, POLKIT_PATH, POLKIT_INTERFACE,
+				       "CancelCheckAuthorization", NULL, NULL, "s",
+				       authorization->cancellation_id);
+	event_del(authorization->deadline);
+	authorization->peer = NULL;
+}
+
+void bus_authorizations_abandon(struct bus_peer *peer)
+{
+	struct bus_authorization *authorization;
+
+	LIST_FOREACH(authorization, &peer->bus->authorizations, entry)
+		if (authorization->peer == peer)
+			abandon(authorization);
+}
+
+void bus_authorizations_drop(struct bus *bus)
+{
+	for (struct bus_authorization *authorization = LIST_FIRST(&bus->authorizations), *next;
 	     authorization; authorization = next) {
 		next = LIST_NEXT(authorization, entry);
-		if (authorization->peer == peer)
-			destroy_authorization(authorization);
+		destroy_authorization(authorization);
 	}
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *state)
+{
+	struct bus_authorization *authorization = state;
+	struct refusal refusal = { "" };
+
+	(void)fd;
+	(void)what;
+	refusal_set(&refusal, "polkit did not check %s in time", authorization->action->id);
+	bus_reply_refusal(authorization->peer, authorization->message, -EACCES, refusal.text);
+	bus_wake(authorization->peer->bus);
+	abandon(authorization);
 }
 
 static int decide_without_polkit(const struct bus_action *action, struct refusal *refusal)
@@ -83,20 +124,27 @@ static int read_verdict(const struct bus_authorization *authorization, sd_bus_me
 		      authorization->peer->uid, action->deed, action->id);
 }
 
-static int on_verdict(sd_bus_message *reply, void *state, sd_bus_error *unused)
+static void answer_call(const struct bus_authorization *authorization, sd_bus_message *reply)
 {
-	struct bus_authorization *authorization = state;
 	struct refusal refusal = { "" };
 	int error = read_verdict(authorization, reply, &refusal);
 
-	(void)unused;
 	if (error) {
-		bus_reply_refusal(authorization->message, error, refusal.text);
+		bus_reply_refusal(authorization->peer, authorization->message, error, refusal.text);
 	} else {
 		log_message(LOG_INFO, "user %u is authorised to %s", authorization->peer->uid,
 			    authorization->action->deed);
 		bus_call_run(authorization->peer, authorization->message, authorization->granted);
 	}
+}
+
+static int on_verdict(sd_bus_message *reply, void *state, sd_bus_error *unused)
+{
+	struct bus_authorization *authorization = state;
+
+	(void)unused;
+	if (authorization->peer)
+		answer_call(authorization, reply);
 	destroy_authorization(authorization);
 	return 1;
 }
@@ -105,7 +153,8 @@ static int ask(struct bus_authorization *authorization)
 {
 	bool interactive =
 		sd_bus_message_get_allow_interactive_authorization(authorization->message) > 0;
-	uint64_t seconds = interactive ? INTERACTIVE_CHECK_SECONDS : CHECK_SECONDS;
+	const struct timeval patience = { interactive ? INTERACTIVE_CHECK_SECONDS : CHECK_SECONDS,
+					  0 };
 	sd_bus *connection = authorization->peer->bus->connection;
 	sd_bus_message *question = NULL;
 	int result = sd_bus_message_new_method_call(connection, &question, POLKIT_NAME, POLKIT_PATH,
@@ -115,10 +164,13 @@ static int ask(struct bus_authorization *authorization)
 		result = sd_bus_message_append(question, "(sa{sv})sa{ss}us", "system-bus-name", 1,
 					       "name", "s", authorization->peer->name,
 					       authorization->action->id, 0,
-					       interactive ? POLKIT_ALLOW_USER_INTERACTION : 0, "");
+					       interactive ? POLKIT_ALLOW_USER_INTERACTION : 0,
+					       authorization->cancellation_id);
+	if (result >= 0 && evtimer_add(authorization->deadline, &patience) < 0)
+		result = -ENOMEM;
 	if (result >= 0)
 		result = sd_bus_call_async(connection, &authorization->check, question, on_verdict,
-					   authorization, seconds * NSEC_PER_SEC / NSEC_PER_USEC);
+					   authorization, UINT64_MAX);
 	sd_bus_message_unref(question);
 	return MIN(result, 0);
 }
@@ -133,9 +185,9 @@ static int start_check(struct bus_call *call, const struct bus_action *action, b
 
 	LIST_FOREACH(authorization, &peer->bus->authorizations, entry) {
 		all++;
-		own += authorization->peer->uid == peer->uid;
+		own += authorization->uid == peer->uid;
 	}
-	if (own >= USER_CHECKS_MAX || all >= CHECKS_MAX)
+	if (own >= USER_CHECKS_MAX || all >= BUS_CHECKS_MAX)
 		return refuse(&call->refusal, -ENOBUFS,
 			      "%zu changes are already waiting for polkit, %zu of them yours", all,
 			      own);
@@ -143,11 +195,15 @@ static int start_check(struct bus_call *call, const struct bus_action *action, b
 	if (!authorization)
 		return -ENOMEM;
 	*authorization = (struct bus_authorization){ .peer = peer,
+						     .uid = peer->uid,
 						     .message = sd_bus_message_ref(call->message),
 						     .action = action,
 						     .granted = granted };
 	LIST_INSERT_HEAD(&peer->bus->authorizations, authorization, entry);
-	error = ask(authorization);
+	(void)snprintf(authorization->cancellation_id, sizeof(authorization->cancellation_id),
+		       "%" PRIu64, ++peer->bus->last_id);
+	authorization->deadline = evtimer_new(peer->bus->daemon->loop, on_deadline, authorization);
+	error = authorization->deadline ? ask(authorization) : -ENOMEM;
 	if (error)
 		destroy_authorization(authorization);
 	call->deferred = !error;

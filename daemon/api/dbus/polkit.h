@@ -18,7 +18,9 @@ struct bus_action {
  */
 int bus_authorize(struct bus_call *call, const struct bus_action *action, bus_handler granted);
 
-/* Abandons the checks for a caller. */
-void bus_authorizations_drop(struct bus_peer *peer);
+/* Cancels a caller's checks. Each counts against the user until polkit has answered it. */
+void bus_authorizations_abandon(struct bus_peer *peer);
+/* Forgets every check, when the connection closes. */
+void bus_authorizations_drop(struct bus *bus);
 
 #endif

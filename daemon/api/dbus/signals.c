@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "daemon/api/dbus/ping.h"
 #include "daemon/api/dbus/properties.h"
 #include "daemon/api/dbus/value.h"
 
@@ -18,9 +19,6 @@ enum {
 	BATCH = 256,
 	WINDOW = 2 * BATCH,
 	QUEUED_MAX = 4096,
-	/* With polkit's checks, under the 128 replies that the system bus lets us await. */
-	SUBSCRIBERS_MAX = 64,
-	USER_SUBSCRIBERS_MAX = 8,
 };
 
 struct queued_signal {
@@ -53,7 +51,7 @@ struct bus_subscriber {
 	/* Sent and not known to have been read; and how many of those came before the Ping. */
 	unsigned int unread;
 	unsigned int pinged;
-	sd_bus_slot *ping;
+	struct bus_ping *ping;
 	TAILQ_ENTRY(bus_subscriber) entry;
 };
 
@@ -136,7 +134,7 @@ void bus_subscriber_destroy(struct bus_subscriber *subscriber)
 	if (!subscriber)
 		return;
 	deactivate(subscriber);
-	sd_bus_slot_unref(subscriber->ping);
+	bus_ping_destroy(subscriber->ping);
 	TAILQ_REMOVE(&subscriber->peer->bus->subscribers, subscriber, entry);
 	subscriber->peer->subscriber = NULL;
 	free(subscriber);
@@ -152,13 +150,13 @@ static int create_subscriber(struct bus_peer *peer, struct refusal *refusal)
 		all++;
 		own += subscriber->peer->uid == peer->uid;
 	}
-	if (own >= USER_SUBSCRIBERS_MAX)
+	if (own >= BUS_USER_SUBSCRIBERS_MAX)
 		return refuse(refusal, -ENOBUFS,
 			      "user %u already has the limit of %d subscriptions", peer->uid,
-			      USER_SUBSCRIBERS_MAX);
-	if (all >= SUBSCRIBERS_MAX && peer->uid != 0)
+			      BUS_USER_SUBSCRIBERS_MAX);
+	if (all >= BUS_SUBSCRIBERS_MAX && peer->uid != 0)
 		return refuse(refusal, -ENOBUFS, "there are already %d subscribers",
-			      SUBSCRIBERS_MAX);
+			      BUS_SUBSCRIBERS_MAX);
 	subscriber = calloc(1, sizeof(*subscriber));
 	if (!subscriber)
 		return -ENOMEM;
@@ -237,32 +235,22 @@ void bus_signals_hear(struct core_listener *listener, const struct core_event *e
 	}
 }
 
-static int on_ping_reply(sd_bus_message *reply, void *state, sd_bus_error *unused)
+static void on_ping_answered(void *state)
 {
 	struct bus_subscriber *subscriber = state;
 
-	/* An error will do: it too comes from a subscriber that has read this far. */
-	(void)reply;
-	(void)unused;
-	subscriber->ping = sd_bus_slot_unref(subscriber->ping);
+	bus_ping_destroy(subscriber->ping);
+	subscriber->ping = NULL;
 	subscriber->unread -= subscriber->pinged;
 	if (!subscriber->active)
 		bus_subscriber_destroy(subscriber);
-	return 1;
 }
 
 static void send_ping(struct bus_subscriber *subscriber)
 {
-	sd_bus *connection = subscriber->peer->bus->connection;
-	sd_bus_message *ping = NULL;
-
 	subscriber->pinged = subscriber->unread;
 	/* After a failure, the next turn tries again. */
-	if (sd_bus_message_new_method_call(connection, &ping, subscriber->peer->name, "/", BUS_PEER,
-					   "Ping") >= 0)
-		(void)sd_bus_call_async(connection, &subscriber->ping, ping, on_ping_reply,
-					subscriber, UINT64_MAX);
-	sd_bus_message_unref(ping);
+	(void)bus_ping_create(subscriber->peer, on_ping_answered, subscriber, &subscriber->ping);
 }
 
 /* Sends the first in the queue, or else says that some were lost in its place. */
