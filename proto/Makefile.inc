@@ -6,6 +6,7 @@ proto_libproto_la_SOURCES = \
 	proto/device.h \
 	proto/filter.c \
 	proto/filter.h \
+	proto/flush.h \
 	proto/grh.c \
 	proto/grh.h \
 	proto/link.h \
