@@ -8,6 +8,7 @@
 
 enum {
 	GID_SIZE = 16,
+	BINARY_SIZE_MAX = 256,
 	TEXT_SIZE_MAX = 4096,
 	NEST_DEPTH_MAX = 4,
 	ERRNO_MAX = 4095
@@ -20,6 +21,7 @@ static const struct nla_policy policies[] = {
 	[SCHEMA_TEXT] = { NLA_STRING, 1, TEXT_SIZE_MAX },
 	[SCHEMA_GID] = { NLA_BINARY, GID_SIZE, GID_SIZE },
 	[SCHEMA_NEST] = { NLA_NESTED, 0, UINT16_MAX },
+	[SCHEMA_BINARY] = { NLA_BINARY, 0, BINARY_SIZE_MAX },
 };
 
 struct nla_policy message_policy(enum usnic_attribute attribute)

@@ -19,6 +19,8 @@ enum schema_type {
 	/* Sixteen bytes, shown as an IPv6 address. */
 	SCHEMA_GID,
 	SCHEMA_NEST,
+	/* Up to 256 bytes, in requests and replies but in no object. */
+	SCHEMA_BINARY,
 };
 
 /* How a number is shown. */
@@ -38,6 +40,8 @@ enum schema_flag {
 	SCHEMA_MULTI = 1 << 0,
 	/* Keys and addresses: for the object's owner and root alone. */
 	SCHEMA_SECRET = 1 << 1,
+	/* Text of the form ADDRESS:PORT, which a filter also matches by the address alone. */
+	SCHEMA_ENDPOINT = 1 << 2,
 };
 
 /* A list of these ends with a NULL name. */
@@ -105,6 +109,8 @@ enum schema_command_flag {
 	SCHEMA_CONNECTION = 1 << 3,
 	/* With SCHEMA_DUMP: is refused without NLM_F_DUMP. */
 	SCHEMA_DUMP_ONLY = 1 << 4,
+	/* Acts on the connection's session with the connection manager. */
+	SCHEMA_SESSION = 1 << 5,
 };
 
 struct schema_command {

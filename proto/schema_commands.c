@@ -18,6 +18,19 @@
 #define DEVICE_SETTINGS                                                                            \
 	A(DEV_TYPE), A(MAX_VF), A(WQ_PER_VF), A(RQ_PER_VF), A(CQ_PER_VF), A(INTR_PER_VF),          \
 		A(VENDOR_ID), A(PART_ID)
+#define CM(word, text, ...)                                                                        \
+	{                                                                                          \
+		.name = word, .summary = text, .flags = SCHEMA_CONNECTION | SCHEMA_SESSION,        \
+		__VA_ARGS__                                                                        \
+	}
+#define CM_ID(...) .required = SCHEMA_LIST(A(CM_HANDLE), __VA_ARGS__)
+#define CM_ID_ALONE .required = SCHEMA_LIST(A(CM_HANDLE))
+#define CM_PLACE A(CM_SRC), A(CM_DST), A(DEV_NAME), A(GID), A(SGID_INDEX)
+#define CM_PATH A(DGID), A(PATH_MTU), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS)
+#define CM_PARAMETERS                                                                              \
+	A(CM_PRIVATE_DATA), A(CM_RESPONDER_RESOURCES), A(CM_INITIATOR_DEPTH), A(CM_FLOW_CONTROL),  \
+		A(RETRY_CNT), A(RNR_RETRY), A(CM_SRQ), A(QKEY), A(CM_ECE_VENDOR),                  \
+		A(CM_ECE_OPTIONS)
 
 const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_DEV_GET] = GET("dev", SELECT),
@@ -136,4 +149,31 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.optional = SCHEMA_LIST(A(DEV_NAME)),
 	},
 	[USNIC_CMD_QUOTA_GET] = GET("quota", A(DETAILS), A(UID)),
+
+	[USNIC_CMD_CM_OPEN] = {
+		.name = "cm-open",
+		.summary = "Begin a session with the connection manager, on one device or on all",
+		.flags = SCHEMA_CONNECTION,
+		.optional = SCHEMA_LIST(A(DEV_NAME)),
+	},
+	[USNIC_CMD_CM_CHANNEL_NEW] = CM("cm-channel-new", "Create an event channel; the reply passes its socket", .reply = SCHEMA_LIST(A(CM_CHANNEL))),
+	[USNIC_CMD_CM_CHANNEL_DEL] = CM("cm-channel-del", "Destroy an event channel and its ids", .required = SCHEMA_LIST(A(CM_CHANNEL))),
+	[USNIC_CMD_CM_EVENT_GET] = CM("cm-event-get", "Take a channel's oldest event, without waiting", .required = SCHEMA_LIST(A(CM_CHANNEL)), .reply = SCHEMA_LIST(A(CM_EVENT), A(CM_HANDLE), A(CM_LISTENER), A(CM_DRAINED), A(CM_ERRNO), A(CM_REASON), A(CM_QP_TYPE), A(CM_GROUP), A(RQPN), A(CM_PACKET_LIFE), CM_PLACE, CM_PATH, CM_PARAMETERS)),
+	[USNIC_CMD_CM_ID_NEW] = CM("cm-id-new", "Create a connection id", .required = SCHEMA_LIST(A(CM_CHANNEL), A(CM_PORT_SPACE)), .optional = SCHEMA_LIST(A(CM_QP_TYPE)), .reply = SCHEMA_LIST(A(CM_HANDLE))),
+	[USNIC_CMD_CM_ID_SET] = CM("cm-id-set", "Set options of an id", CM_ID_ALONE, .optional = SCHEMA_LIST(A(CM_REUSEADDR), A(CM_AFONLY), A(TRAFFIC_CLASS), A(TIMEOUT))),
+	[USNIC_CMD_CM_ID_DEL] = CM("cm-id-del", "Destroy an id and its unread events, and end its connection", CM_ID_ALONE, .reply = SCHEMA_LIST(A(CM_DRAINED))),
+	[USNIC_CMD_CM_MIGRATE] = CM("cm-migrate", "Move an id and its unread events to another channel", CM_ID(A(CM_CHANNEL)), .reply = SCHEMA_LIST(A(CM_DRAINED))),
+	[USNIC_CMD_CM_BIND] = CM("cm-bind", "Give an id its address and port", CM_ID(A(CM_SRC)), .reply = SCHEMA_LIST(CM_PLACE)),
+	[USNIC_CMD_CM_RESOLVE_ADDR] = CM("cm-resolve-addr", "Find the device and GIDs for a destination", CM_ID(A(CM_DST)), .optional = SCHEMA_LIST(A(CM_SRC))),
+	[USNIC_CMD_CM_RESOLVE_ROUTE] = CM("cm-resolve-route", "Find the path to an id's destination", CM_ID_ALONE),
+	[USNIC_CMD_CM_LISTEN] = CM("cm-listen", "Take connection requests", CM_ID_ALONE, .optional = SCHEMA_LIST(A(CM_BACKLOG)), .reply = SCHEMA_LIST(CM_PLACE)),
+	[USNIC_CMD_CM_CONNECT] = CM("cm-connect", "Ask for a connection, or look up a datagram service", CM_ID_ALONE, .optional = SCHEMA_LIST(A(LQPN), CM_PARAMETERS)),
+	[USNIC_CMD_CM_ACCEPT] = CM("cm-accept", "Accept a request", CM_ID(A(LQPN)), .optional = SCHEMA_LIST(CM_PARAMETERS)),
+	[USNIC_CMD_CM_REJECT] = CM("cm-reject", "Reject a request or a response", CM_ID_ALONE, .optional = SCHEMA_LIST(A(CM_REASON), A(CM_PRIVATE_DATA))),
+	[USNIC_CMD_CM_ESTABLISH] = CM("cm-establish", "Complete a connection after its response", CM_ID_ALONE),
+	[USNIC_CMD_CM_NOTIFY] = CM("cm-notify", "Say that data has arrived on an accepted connection", CM_ID_ALONE),
+	[USNIC_CMD_CM_DISCONNECT] = CM("cm-disconnect", "End a connection", CM_ID_ALONE),
+	[USNIC_CMD_CM_QP_ATTR] = CM("cm-qp-attr", "Get what qp-set needs to move an id's QP to a state", CM_ID(A(QP_STATE)), .reply = SCHEMA_LIST(A(QP_MASK), A(QP_STATE), A(ACCESS), A(PKEY_INDEX), A(PORT), A(QKEY), A(IS_GLOBAL), A(AV_PORT), A(SGID_INDEX), CM_PATH, A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(RQ_PSN), A(SQ_PSN), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(MIN_RNR_TIMER), A(RQPN))),
+	[USNIC_CMD_CM_JOIN] = CM("cm-join", "Join a multicast group", CM_ID(A(CM_GROUP))),
+	[USNIC_CMD_CM_LEAVE] = CM("cm-leave", "Leave a multicast group", CM_ID(A(CM_GROUP)), .reply = SCHEMA_LIST(A(CM_DRAINED))),
 };

@@ -1,6 +1,7 @@
 #include "proto/schema_names.h"
 
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 
 #include "proto/device.h"
 #include "proto/queue.h"
@@ -188,6 +189,48 @@ const struct schema_name schema_notices[] = {
 	{ USNIC_NOTICE_ROUTE, "route" },
 	{ USNIC_NOTICE_QP_FATAL, "qp-fatal" },
 	{ USNIC_NOTICE_DEVICE_FATAL, "device-fatal" },
+	{ 0, NULL },
+};
+
+const struct schema_name schema_cm_events[] = {
+	{ RDMA_CM_EVENT_ADDR_RESOLVED, "ADDR_RESOLVED" },
+	{ RDMA_CM_EVENT_ADDR_ERROR, "ADDR_ERROR" },
+	{ RDMA_CM_EVENT_ROUTE_RESOLVED, "ROUTE_RESOLVED" },
+	{ RDMA_CM_EVENT_ROUTE_ERROR, "ROUTE_ERROR" },
+	{ RDMA_CM_EVENT_CONNECT_REQUEST, "CONNECT_REQUEST" },
+	{ RDMA_CM_EVENT_CONNECT_RESPONSE, "CONNECT_RESPONSE" },
+	{ RDMA_CM_EVENT_CONNECT_ERROR, "CONNECT_ERROR" },
+	{ RDMA_CM_EVENT_UNREACHABLE, "UNREACHABLE" },
+	{ RDMA_CM_EVENT_REJECTED, "REJECTED" },
+	{ RDMA_CM_EVENT_ESTABLISHED, "ESTABLISHED" },
+	{ RDMA_CM_EVENT_DISCONNECTED, "DISCONNECTED" },
+	{ RDMA_CM_EVENT_DEVICE_REMOVAL, "DEVICE_REMOVAL" },
+	{ RDMA_CM_EVENT_MULTICAST_JOIN, "MULTICAST_JOIN" },
+	{ RDMA_CM_EVENT_MULTICAST_ERROR, "MULTICAST_ERROR" },
+	{ RDMA_CM_EVENT_ADDR_CHANGE, "ADDR_CHANGE" },
+	{ RDMA_CM_EVENT_TIMEWAIT_EXIT, "TIMEWAIT_EXIT" },
+	{ 0, NULL },
+};
+
+const struct schema_name schema_cm_port_spaces[] = {
+	{ RDMA_PS_TCP, "TCP" },
+	{ RDMA_PS_UDP, "UDP" },
+	{ RDMA_PS_IB, "IB" },
+	{ 0, NULL },
+};
+
+const struct schema_name schema_cm_states[] = {
+	{ USNIC_CM_IDLE, "IDLE" },
+	{ USNIC_CM_ADDR_QUERY, "ADDR_QUERY" },
+	{ USNIC_CM_ADDR_RESOLVED, "ADDR_RESOLVED" },
+	{ USNIC_CM_ROUTE_QUERY, "ROUTE_QUERY" },
+	{ USNIC_CM_ROUTE_RESOLVED, "ROUTE_RESOLVED" },
+	{ USNIC_CM_CONNECT, "CONNECT" },
+	{ USNIC_CM_DISCONNECT, "DISCONNECT" },
+	{ USNIC_CM_ADDR_BOUND, "ADDR_BOUND" },
+	{ USNIC_CM_LISTEN, "LISTEN" },
+	{ USNIC_CM_DEVICE_REMOVAL, "DEVICE_REMOVAL" },
+	{ USNIC_CM_DESTROYING, "DESTROYING" },
 	{ 0, NULL },
 };
 /* clang-format on */

@@ -21,5 +21,8 @@ extern const struct schema_name schema_completion_opcodes[];
 extern const struct schema_name schema_completion_statuses[];
 extern const struct schema_name schema_notices[];
 extern const struct schema_name schema_events[];
+extern const struct schema_name schema_cm_events[];
+extern const struct schema_name schema_cm_port_spaces[];
+extern const struct schema_name schema_cm_states[];
 
 #endif

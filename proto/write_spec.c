@@ -74,8 +74,9 @@ static void put_definitions(void)
 static void put_attribute(enum usnic_attribute number)
 {
 	static const char *const types[] = {
-		[SCHEMA_BOOL] = "u8",	  [SCHEMA_U32] = "u32",	   [SCHEMA_U64] = "u64",
-		[SCHEMA_TEXT] = "string", [SCHEMA_GID] = "binary", [SCHEMA_NEST] = "nest",
+		[SCHEMA_BOOL] = "u8",	    [SCHEMA_U32] = "u32",    [SCHEMA_U64] = "u64",
+		[SCHEMA_TEXT] = "string",   [SCHEMA_GID] = "binary", [SCHEMA_NEST] = "nest",
+		[SCHEMA_BINARY] = "binary",
 	};
 	const struct schema_attribute *attribute = &schema_attributes[number];
 	struct nla_policy policy = message_policy(number);
