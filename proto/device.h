@@ -17,9 +17,11 @@ enum {
 	DEVICE_CQE_MAX = 1 << 22,
 	DEVICE_RD_ATOMIC_MAX = 128,
 
-	/* QPNs and PSNs have 24 bits. */
+	/* QPNs, PSNs and SRQ numbers have 24 bits. */
 	QPN_MASK = 0xffffff,
 	PSN_MASK = 0xffffff,
+	SRQN_MASK = 0xffffff,
+	FLOW_LABEL_MASK = 0xfffff,
 	/* A memory key is a random 24-bit index, never 0, above an 8-bit tag. */
 	KEY_TAG_BITS = 8,
 };

@@ -8,11 +8,12 @@
 #include "common/util.h"
 #include "proto/packet.h"
 
+#include "proto/device.h"
+
 enum {
 	/* UDP, BTH, DETH and ICRC. */
 	DATAGRAM_OVERHEAD = 8 + 12 + 8 + 4,
 	IPV4_OFFSET = GRH_SIZE - sizeof(struct iphdr),
-	FLOW_LABEL_MASK = 0xfffff,
 };
 
 static const uint8_t mapped_prefix[12] = { [10] = 0xff, [11] = 0xff };

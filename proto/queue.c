@@ -24,6 +24,11 @@ static uint32_t send_room(const struct ibv_qp_cap *capacity)
 	return ALIGN_UP(MAX(pieces, capacity->max_inline_data), CACHE_LINE);
 }
 
+static uint32_t recv_stride(uint32_t max_sge)
+{
+	return sizeof(struct recv_wqe) + max_sge * sizeof(struct ibv_sge);
+}
+
 void qp_capacity_grant(struct ibv_qp_cap *capacity)
 {
 	capacity->max_send_wr = granted_size(capacity->max_send_wr);
@@ -36,16 +41,20 @@ void qp_capacity_grant(struct ibv_qp_cap *capacity)
 struct qp_layout qp_layout_of(const struct ibv_qp_cap *granted)
 {
 	uint32_t send_stride = sizeof(struct send_wqe) + send_room(granted);
-	uint32_t recv_stride =
-		sizeof(struct recv_wqe) + granted->max_recv_sge * sizeof(struct ibv_sge);
 	struct qp_layout layout;
 
 	layout.sq = ring_layout_of(granted->max_send_wr, send_stride, sizeof(struct qp_header));
-	layout.rq = ring_layout_of(granted->max_recv_wr, recv_stride, ring_end(&layout.sq));
+	layout.rq = ring_layout_of(granted->max_recv_wr, recv_stride(granted->max_recv_sge),
+				   ring_end(&layout.sq));
 	return layout;
 }
 
 struct ring_layout cq_layout_of(uint32_t size)
 {
 	return ring_layout_of(size, sizeof(struct cq_entry), sizeof(struct cq_header));
+}
+
+struct ring_layout srq_layout_of(uint32_t size, uint32_t max_sge)
+{
+	return ring_layout_of(size, recv_stride(max_sge), sizeof(struct srq_header));
 }

@@ -130,6 +130,13 @@ struct recv_wqe {
 	struct ibv_sge sges[];
 };
 
+/* Followed by a ring of struct recv_wqe. A receive leaves the ring when a message begins. */
+struct srq_header {
+	_Alignas(CACHE_LINE) struct ring_indices ring;
+	/* An event is due when fewer receives than this are left; 0 if not armed. */
+	uint32_t limit;
+};
+
 enum cq_arm_state {
 	CQ_UNARMED,
 	CQ_ARMED_SOLICITED,
@@ -197,5 +204,6 @@ void qp_capacity_grant(struct ibv_qp_cap *capacity);
 struct qp_layout qp_layout_of(const struct ibv_qp_cap *granted);
 /* The size granted is at least the size asked for. */
 struct ring_layout cq_layout_of(uint32_t size);
+struct ring_layout srq_layout_of(uint32_t size, uint32_t max_sge);
 
 #endif

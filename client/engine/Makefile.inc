@@ -30,6 +30,8 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/ring.h \
 	client/engine/route.c \
 	client/engine/route.h \
+	client/engine/srq.c \
+	client/engine/srq.h \
 	client/engine/syscall.h \
 	client/engine/timer.c \
 	client/engine/timer.h

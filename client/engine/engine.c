@@ -23,6 +23,7 @@ void engine_done(struct engine *engine)
 	links_done(engine);
 	routes_done(engine);
 	idmap_done(&engine->qps);
+	idmap_done(&engine->srqs);
 	idmap_done(&engine->regions);
 	event_queue_done(&engine->events);
 }

@@ -70,6 +70,8 @@ struct engine {
 	struct idmap regions;
 	struct idmap links;
 	struct idmap routes;
+	/* By number. */
+	struct idmap srqs;
 
 	/* The links that each pass looks at; the others ring when they have something. */
 	TAILQ_HEAD(, link) polled;

@@ -5,6 +5,7 @@
 #include "client/engine/cq.h"
 #include "client/engine/link.h"
 #include "client/engine/region.h"
+#include "client/engine/srq.h"
 #include "common/refusal.h"
 #include "proto/packet.h"
 
@@ -97,8 +98,13 @@ struct qp {
 	/* In queue memory, with the rings behind it. */
 	struct qp_header *header;
 	struct qp_layout layout;
+	/* An XRC initiator has no receive CQ, and an XRC target has neither. */
 	struct cq *send_cq;
 	struct cq *recv_cq;
+	/* Where receives come from, if not from the QP's own ring, which then has size 0. */
+	struct srq *srq;
+	/* An XRC target's domain, else 0. Its rings have size 0, and its pdn is no program's. */
+	uint32_t xrcdn;
 	/* The way to a connected QP's peer, or NULL if there is none. */
 	struct link *link;
 	LIST_ENTRY(qp) link_entry;

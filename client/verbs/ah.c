@@ -4,10 +4,6 @@
 #include "client/verbs/verbs.h"
 #include "proto/grh.h"
 
-enum {
-	FLOW_LABEL_MAX = 0xfffff
-};
-
 static int check_address(const struct context *context, const struct ibv_ah_attr *attr,
 			 struct refusal *refusal)
 {
@@ -41,7 +37,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	ah->verbs = (struct ibv_ah){ .context = pd->context, .pd = pd };
 	ah->address = (struct wqe_address){
 		.dgid = attr->grh.dgid,
-		.flow_label = attr->grh.flow_label & FLOW_LABEL_MAX,
+		.flow_label = attr->grh.flow_label & FLOW_LABEL_MASK,
 		.sgid_index = attr->grh.sgid_index,
 		.hop_limit = attr->grh.hop_limit,
 		.traffic_class = attr->grh.traffic_class,

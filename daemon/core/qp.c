@@ -13,6 +13,7 @@
 /* The types that can be created. */
 static const struct qp_kind kinds[] = {
 	{ IBV_QPT_RC, QP_MACHINE_RC, .connected = true },
+	{ IBV_QPT_UC, QP_MACHINE_UC, .connected = true },
 	{ IBV_QPT_UD, QP_MACHINE_UD, .connected = false },
 };
 
@@ -188,7 +189,7 @@ struct qp_status qp_status_read(const struct qp *qp)
 }
 
 /* SQE stays the engine's word alone: the engine clears it when the QP returns to RTS. */
-void qp_sync(struct qp *qp)
+enum ibv_qp_state qp_sync(struct qp *qp)
 {
 	enum ibv_qp_state state = qp->state == IBV_QPS_ERR ? qp->state : qp_status_read(qp).state;
 
@@ -197,6 +198,7 @@ void qp_sync(struct qp *qp)
 		qp_save(qp);
 	}
 	event_qp_state(qp, state);
+	return state;
 }
 
 int qp_fail(struct qp *qp, struct refusal *refusal)

@@ -67,8 +67,8 @@ void qp_save(struct qp *qp);
 struct qp_status qp_status_of(const struct qp *qp, uint64_t error_word);
 /* The same, from the error word as it is now. */
 struct qp_status qp_status_read(const struct qp *qp);
-/* If the engine has moved the QP to ERR, makes that the daemon's own word. */
-void qp_sync(struct qp *qp);
+/* If the engine has moved the QP to ERR, makes that the daemon's own word. Returns the state. */
+enum ibv_qp_state qp_sync(struct qp *qp);
 /* Moves a QP to ERR against its owner's will, and tells the owner. RESET and ERR stay as they are.
  */
 int qp_fail(struct qp *qp, struct refusal *refusal);

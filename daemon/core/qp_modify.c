@@ -13,7 +13,6 @@ enum {
 			   IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
 	TIMER_CODE_MAX = 31,
 	RETRIES_MAX = 7,
-	FLOW_LABEL_MAX = 0xfffff,
 };
 
 /* A number that a mask bit brings, and where it is kept. */
@@ -40,7 +39,7 @@ static const struct setting settings[] = {
 	SETTING(QKEY, QKEY, qkey, 0, UINT32_MAX, 0),
 	SETTING(AV, AV_PORT, av_port, DEVICE_PORT, DEVICE_PORT, 0),
 	SETTING(AV, SGID_INDEX, sgid_index, 0, UINT32_MAX, 0),
-	SETTING(AV, FLOW_LABEL, flow_label, 0, FLOW_LABEL_MAX, 0),
+	SETTING(AV, FLOW_LABEL, flow_label, 0, FLOW_LABEL_MASK, 0),
 	SETTING(AV, HOP_LIMIT, hop_limit, 0, UINT8_MAX, 0),
 	SETTING(AV, TRAFFIC_CLASS, traffic_class, 0, UINT8_MAX, 0),
 	SETTING(PATH_MTU, PATH_MTU, path_mtu, 0, UINT32_MAX, 0),
@@ -63,6 +62,7 @@ struct change {
 	const struct field *request;
 	struct refusal *refusal;
 	uint32_t mask;
+	/* The QP's, until take_state() has put the new one here. */
 	uint32_t state;
 	unsigned int effects;
 	struct qp_attributes attributes;
@@ -94,11 +94,9 @@ static int check_mask(const struct change *change)
 
 static int take_state(struct change *change)
 {
-	enum ibv_qp_state current = qp_status_read(change->qp).state;
+	enum ibv_qp_state current = change->state;
 	const struct field *field;
-	int error;
 
-	change->state = current;
 	if (change->mask & IBV_QP_CUR_STATE) {
 		field = promised(change, IBV_QP_CUR_STATE, USNIC_ATTR_QP_CUR_STATE);
 		if (!field)
@@ -114,11 +112,8 @@ static int take_state(struct change *change)
 			return -EINVAL;
 		change->state = field->number;
 	}
-	error = qp_transition_check(change->qp->kind->machine, current, change->state, change->mask,
-				    &change->effects, change->refusal);
-	if (!error && change->state == IBV_QPS_SQD)
-		return refuse(change->refusal, -EOPNOTSUPP, "the SQD state is not supported");
-	return error;
+	return qp_transition_check(change->qp->kind->machine, current, change->state, change->mask,
+				   &change->effects, change->refusal);
 }
 
 static int take_destination(struct change *change)
@@ -223,7 +218,7 @@ int qp_modify(struct qp *qp, const struct field *request, struct route *ret_rout
 	int error;
 
 	/* The engine's news of a failure may be behind this request. */
-	qp_sync(qp);
+	change.state = qp_sync(qp);
 	error = prepare(&change);
 
 	/* The last step that can fail, because a link is not taken back. */
