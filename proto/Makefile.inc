@@ -1,6 +1,7 @@
 noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS)
 proto_libproto_la_SOURCES = \
+	proto/access.h \
 	proto/counter_list.h \
 	proto/counters.h \
 	proto/device.h \
@@ -29,6 +30,7 @@ proto_libproto_la_SOURCES = \
 	proto/schema_names.c \
 	proto/settings.c \
 	proto/settings.h \
+	proto/window.h \
 	proto/schema_names.h \
 	proto/schema_objects.c
 

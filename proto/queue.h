@@ -17,6 +17,7 @@
 
 #include "common/util.h"
 #include "proto/counters.h"
+#include "proto/window.h"
 
 enum {
 	/* Covers this file and proto/link.h. */
@@ -117,6 +118,7 @@ struct send_wqe {
 			uint32_t qpn;
 			uint32_t qkey;
 		} datagram;
+		struct wqe_bind bind;
 	};
 	/* With IBV_SEND_INLINE, the data itself. */
 	struct ibv_sge sges[];

@@ -17,6 +17,8 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/link.c \
 	client/engine/link.h \
 	client/engine/lock.h \
+	client/engine/paging.c \
+	client/engine/paging.h \
 	client/engine/post.c \
 	client/engine/progress.c \
 	client/engine/qp.c \
@@ -34,4 +36,6 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/srq.h \
 	client/engine/syscall.h \
 	client/engine/timer.c \
-	client/engine/timer.h
+	client/engine/timer.h \
+	client/engine/window.c \
+	client/engine/window.h

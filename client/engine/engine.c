@@ -25,6 +25,7 @@ void engine_done(struct engine *engine)
 	idmap_done(&engine->qps);
 	idmap_done(&engine->srqs);
 	idmap_done(&engine->regions);
+	idmap_done(&engine->windows);
 	event_queue_done(&engine->events);
 }
 

@@ -65,9 +65,10 @@ struct engine {
 	uint64_t *counters;
 	const struct engine_hooks *hooks;
 
-	/* By QPN; by the index of a key; by link id; by remote QPN. */
+	/* By QPN; both by the index of a key; by link id; by remote QPN. */
 	struct idmap qps;
 	struct idmap regions;
+	struct idmap windows;
 	struct idmap links;
 	struct idmap routes;
 	/* By number. */

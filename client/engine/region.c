@@ -1,7 +1,5 @@
 #include "client/engine/region.h"
 
-#include "client/engine/copy.h"
-
 int region_add(struct engine *engine, struct region *region)
 {
 	return idmap_add(&engine->regions, region->key >> KEY_TAG_BITS, region);
@@ -10,6 +8,33 @@ int region_add(struct engine *engine, struct region *region)
 void region_remove(struct engine *engine, struct region *region)
 {
 	idmap_remove(&engine->regions, region->key >> KEY_TAG_BITS);
+}
+
+bool region_fetch_add(const struct region *region, char *memory, uint64_t add, uint64_t *ret_old)
+{
+	if (unlikely(region->access & IBV_ACCESS_ON_DEMAND))
+		return paging_update(memory, NULL, add, ret_old);
+	*ret_old = atomic_fetch_add((_Atomic uint64_t *)memory, add);
+	return true;
+}
+
+bool region_compare_swap(const struct region *region, char *memory, uint64_t compare, uint64_t swap,
+			 uint64_t *ret_old)
+{
+	if (unlikely(region->access & IBV_ACCESS_ON_DEMAND))
+		return paging_update(memory, &compare, swap, ret_old);
+	(void)atomic_compare_exchange_strong((_Atomic uint64_t *)memory, &compare, swap);
+	*ret_old = compare;
+	return true;
+}
+
+bool region_flush(const struct region *region, uint64_t address, uint64_t length, uint32_t access)
+{
+	if (!region || !region_holds(region, address, length))
+		return false;
+	atomic_thread_fence(memory_order_seq_cst);
+	return !(access & ACCESS_FLUSH_PERSISTENT) ||
+	       paging_write_back(region_at(region, address), length);
 }
 
 /* Gathers into `to`, or else scatters `from`. */
@@ -21,6 +46,7 @@ static inline bool sge_copy(const struct engine *engine, const struct sge_list *
 
 	for (uint32_t i = 0; i < list->count && done < length; i++) {
 		const struct ibv_sge *sge = &list->sges[i];
+		const struct region *region;
 		uint32_t part;
 		char *memory;
 
@@ -29,14 +55,13 @@ static inline bool sge_copy(const struct engine *engine, const struct sge_list *
 			continue;
 		}
 		part = MIN(sge->length - offset, length - done);
-		memory = region_range(region_find(engine, sge->lkey, list->pdn, access),
-				      sge->addr + offset, part);
+		region = region_find(engine, sge->lkey, list->pdn, access);
+		memory = region_range(region, sge->addr + offset, part);
 		if (unlikely(!memory))
 			return false;
-		if (to)
-			copy_payload(to + done, memory, part);
-		else
-			copy_in_order(memory, from + done, part);
+		if (unlikely(to ? !region_read(region, to + done, memory, part)
+				: !region_write(region, memory, from + done, part)))
+			return false;
 		done += part;
 		offset = 0;
 	}
