@@ -6,6 +6,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/admin.h \
 	daemon/core/account.c \
 	daemon/core/account.h \
+	daemon/core/ah.c \
+	daemon/core/ah.h \
 	daemon/core/context.c \
 	daemon/core/context.h \
 	daemon/core/core.c \
@@ -32,6 +34,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/memory.h \
 	daemon/core/mr.c \
 	daemon/core/mr.h \
+	daemon/core/multicast.c \
+	daemon/core/multicast.h \
 	daemon/core/notice.c \
 	daemon/core/notice.h \
 	daemon/core/number.c \

@@ -11,6 +11,7 @@ proto_libproto_la_SOURCES = \
 	proto/grh.c \
 	proto/grh.h \
 	proto/link.h \
+	proto/multicast.h \
 	proto/packet.c \
 	proto/packet.h \
 	proto/message.c \

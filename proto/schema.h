@@ -75,6 +75,7 @@ enum schema_object_type {
 	SCHEMA_MR,
 	SCHEMA_CQ,
 	SCHEMA_QP,
+	SCHEMA_AH,
 	/* One for each user, and of no device. */
 	SCHEMA_QUOTA,
 	/* Counters: of a device, a process, a cgroup and a QP. */

@@ -42,6 +42,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_MR_GET] = GET("mr", SELECT, A(MRN)),
 	[USNIC_CMD_CQ_GET] = GET("cq", SELECT, A(CQN)),
 	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
+	[USNIC_CMD_AH_GET] = GET("ah", SELECT, A(AHN)),
 	[USNIC_CMD_STAT_GET] = GET("stat", SELECT),
 	[USNIC_CMD_PROCESS_GET] = GET("process", SELECT, A(PROCESSN)),
 	[USNIC_CMD_CGROUP_GET] = GET("cgroup", SELECT, A(CGROUPN)),
@@ -49,6 +50,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 
 	[USNIC_CMD_PD_DEL] = DEL("pd", A(PDN)),
 	[USNIC_CMD_MR_DEL] = DEL("mr", A(MRN)),
+	[USNIC_CMD_AH_DEL] = DEL("ah", A(AHN)),
 	[USNIC_CMD_CQ_DEL] = DEL("cq", A(CQN)),
 	[USNIC_CMD_QP_DEL] = DEL("qp", A(LQPN)),
 
@@ -95,6 +97,26 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.optional = SCHEMA_LIST(A(QP_STATE), A(QP_CUR_STATE), A(ACCESS), A(PKEY_INDEX), A(PORT), A(QKEY), A(IS_GLOBAL), A(AV_PORT), A(SGID_INDEX), A(DGID), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(RQ_PSN), A(SQ_PSN), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(MIN_RNR_TIMER), A(PATH_MIG_STATE), A(RQPN)),
 		.reply = SCHEMA_LIST(A(QP_STATE), A(QP_GENERATION), A(LINK_ID)),
 	},
+	[USNIC_CMD_QP_ATTACH] = {
+		.name = "qp-attach",
+		.summary = "Attach a UD QP to a multicast group",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(LQPN), A(MGID)),
+	},
+	[USNIC_CMD_QP_DETACH] = {
+		.name = "qp-detach",
+		.summary = "Detach a QP from a multicast group",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(LQPN), A(MGID)),
+	},
+	[USNIC_CMD_AH_NEW] = {
+		.name = "ah-new",
+		.summary = "Create an address handle",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(PDN), A(DGID), A(SGID_INDEX)),
+		.optional = SCHEMA_LIST(A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS)),
+		.reply = SCHEMA_LIST(A(AHN)),
+	},
 	[USNIC_CMD_METRICS_GET] = {
 		.name = "metrics-get",
 		.summary = "Dump the metrics, as Prometheus text in pieces",
@@ -111,7 +133,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.name = "notice-get",
 		.summary = "Wait for the context's next notice",
 		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
-		.reply = SCHEMA_LIST(A(NOTICE), A(LINK_ID), A(LINK_SIDE), A(RQPN), A(DGID), A(LQPN), A(QP_GENERATION)),
+		.reply = SCHEMA_LIST(A(NOTICE), A(LINK_ID), A(LINK_SIDE), A(RQPN), A(DGID), A(LQPN), A(QP_GENERATION), A(GROUP_GENERATION), A(GROUP_LINK)),
 	},
 	[USNIC_CMD_ROUTE_ASK] = {
 		.name = "route-ask",

@@ -189,6 +189,7 @@ const struct schema_name schema_notices[] = {
 	{ USNIC_NOTICE_ROUTE, "route" },
 	{ USNIC_NOTICE_QP_FATAL, "qp-fatal" },
 	{ USNIC_NOTICE_DEVICE_FATAL, "device-fatal" },
+	{ USNIC_NOTICE_GROUP, "group" },
 	{ 0, NULL },
 };
 

@@ -70,6 +70,7 @@ static const struct command top_commands[] = {
 	OBJECT("qp", SCHEMA_QP, qp_commands),
 	OBJECT("cq", SCHEMA_CQ, tracked_commands),
 	OBJECT("mr", SCHEMA_MR, tracked_commands),
+	OBJECT("ah", SCHEMA_AH, tracked_commands),
 	OBJECT("pd", SCHEMA_PD, tracked_commands),
 	OBJECT("ctx", SCHEMA_CTX, tracked_commands),
 	OBJECT("flow", SCHEMA_FLOW, tracked_commands),

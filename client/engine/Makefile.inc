@@ -19,6 +19,8 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/lock.h \
 	client/engine/paging.c \
 	client/engine/paging.h \
+	client/engine/multicast.c \
+	client/engine/multicast.h \
 	client/engine/post.c \
 	client/engine/progress.c \
 	client/engine/qp.c \

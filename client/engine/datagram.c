@@ -4,6 +4,7 @@
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 #include "proto/grh.h"
+#include "proto/multicast.h"
 
 /* Queues the QP for a full link; false if its peer is stuck, and must not hold up the others. */
 static bool wait_for_room(struct qp *qp, struct link *link)
@@ -47,27 +48,62 @@ static enum ibv_wc_status transmit(struct qp *qp, const struct send_wqe *wqe, st
 	return IBV_WC_SUCCESS;
 }
 
-/* False if the request has to wait; the QP is then queued for what it waits for. */
-static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
+/* These three are false if the request has to wait; the QP is then queued for what it waits for. */
+static bool send_on(struct qp *qp, struct send_wqe *wqe, struct link *link)
 {
 	struct ring_space space;
-	struct link *link;
-	int error;
 
+	if (link && link_reserve(link, GRH_SIZE + wqe->length, &space))
+		wqe->status = transmit(qp, wqe, link, &space);
+	else if (link && wait_for_room(qp, link))
+		return false;
+	else
+		qp_count(qp, COUNTER_SEND_ERR, 1);
+	return true;
+}
+
+static bool send_to_qp(struct qp *qp, struct send_wqe *wqe)
+{
+	struct link *link = NULL;
+
+	return route_find(qp->engine, &wqe->datagram.address.dgid, wqe->datagram.qpn,
+			  &qp->requester.sender, &link) != -EINPROGRESS &&
+	       send_on(qp, wqe, link);
+}
+
+/* The members may change while it waits, so its place among them is a link's number. */
+static bool send_to_group(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	const struct group_links *links;
+	int error = route_find_group(qp->engine, &wqe->datagram.address.dgid, &requester->sender,
+				     &links);
+
+	if (error == -EINPROGRESS)
+		return false;
+	if (error)
+		qp_count(qp, COUNTER_SEND_ERR, 1);
+	for (uint32_t i = 0; !error && i < links->count && wqe->status == IBV_WC_SUCCESS; i++) {
+		struct link *link = idmap_get(&qp->engine->links, links->ids[i]);
+
+		if (links->ids[i] < requester->next_link_id || !link || link->state != LINK_UP)
+			continue;
+		if (!send_on(qp, wqe, link))
+			return false;
+		requester->next_link_id = (uint64_t)links->ids[i] + 1;
+	}
+	requester->next_link_id = 0;
+	return true;
+}
+
+static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
+{
 	if (wqe->length > qp->engine->port_mtu)
 		wqe->status = IBV_WC_LOC_LEN_ERR;
 	if (wqe->status != IBV_WC_SUCCESS)
 		return true;
-	error = route_find(qp->engine, &wqe->datagram.address.dgid, wqe->datagram.qpn,
-			   &qp->requester.sender, &link);
-	if (error == -EINPROGRESS)
+	if (!(wqe->datagram.qpn == MULTICAST_QPN ? send_to_group(qp, wqe) : send_to_qp(qp, wqe)))
 		return false;
-	if (!error && link_reserve(link, GRH_SIZE + wqe->length, &space))
-		wqe->status = transmit(qp, wqe, link, &space);
-	else if (!error && wait_for_room(qp, link))
-		return false;
-	else
-		qp_count(qp, COUNTER_SEND_ERR, 1);
 	qp->header->sq_psn = (qp->header->sq_psn + 1) & PSN_MASK;
 	return true;
 }

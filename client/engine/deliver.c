@@ -1,4 +1,5 @@
 /* The checks that a packet passes before any transport sees it. A failure has no reply. */
+#include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 
@@ -54,8 +55,10 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 		return;
 	}
 	if (unlikely(!qp)) {
+		if (packet->qpn == MULTICAST_QPN && multicast_deliver(link, packet, payload))
+			return;
 		engine->counters[COUNTER_DROP_UNKNOWN_QP]++;
-		if ((packet->opcode & SERVICE_MASK) == SERVICE_UD)
+		if ((packet->opcode & SERVICE_MASK) == SERVICE_UD && packet->qpn != MULTICAST_QPN)
 			report_unknown_qp(link, packet->qpn);
 		return;
 	}

@@ -1,6 +1,7 @@
 #include "client/engine/engine.h"
 
 #include "client/engine/link.h"
+#include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 
@@ -22,6 +23,7 @@ void engine_done(struct engine *engine)
 {
 	links_done(engine);
 	routes_done(engine);
+	multicast_done(engine);
 	idmap_done(&engine->qps);
 	idmap_done(&engine->srqs);
 	idmap_done(&engine->regions);

@@ -71,6 +71,9 @@ struct engine {
 	struct idmap windows;
 	struct idmap links;
 	struct idmap routes;
+	LIST_HEAD(, attachment) attachments;
+	/* The daemon's, mapped once this context has sent to a group. */
+	const struct multicast_page *multicast_page;
 	/* By number. */
 	struct idmap srqs;
 

@@ -40,6 +40,8 @@ struct requester {
 	/* Overdue, but the answer might be among slots that we had not read; see completer.c. */
 	bool overdue;
 	uint32_t overdue_read;
+	/* Of a datagram to a group: the links below this number have had their copy. */
+	uint64_t next_link_id;
 };
 
 /* A request that has a response of its own, kept so that a duplicate can be answered again. */

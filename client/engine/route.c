@@ -2,13 +2,21 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <usnic/netlink.h>
+
+#include "proto/multicast.h"
 
 /* As long as any other call waits for the daemon. */
 #define ANSWER_TIME (5 * NSEC_PER_SEC)
 #define ASK_AGAIN_TIME (5 * NSEC_PER_MSEC)
 /* How long to believe that a QP does not exist, so that a burst to it costs one question. */
 #define ABSENCE_TIME NSEC_PER_MSEC
+
+/* Members that never stop changing must not stop the sending. */
+enum {
+	STALE_ANSWERS_MAX = 3
+};
 
 enum route_state {
 	/* The question found no room on the socket. */
@@ -27,6 +35,9 @@ struct route {
 	enum route_state state;
 	uint32_t link_id;
 	uint32_t attempts;
+	/* For a group; and how many answers in a row were out of date on arrival. */
+	struct group_links members;
+	uint32_t stale_answers;
 	struct sender_queue waiters;
 	/* Ends the wait for an answer, or the belief in an absence. */
 	struct timer timer;
@@ -58,6 +69,7 @@ static void destroy(struct route *route)
 	while (!TAILQ_EMPTY(&route->waiters))
 		sender_dequeue(TAILQ_FIRST(&route->waiters));
 	timer_stop(&engine->timers, &route->timer);
+	free(route->members.ids);
 	free(route);
 }
 
@@ -123,21 +135,29 @@ static struct route *ask(struct engine *engine, const union ibv_gid *gid, uint32
 	return route;
 }
 
+static int await_answer(struct route *route, struct sender *sender)
+{
+	if (!route || route->state == ROUTE_ABSENT)
+		return -ENOENT;
+	if (route->state == ROUTE_KNOWN)
+		return 0;
+	sender->queue = &route->waiters;
+	TAILQ_INSERT_TAIL(&route->waiters, sender, entry);
+	return -EINPROGRESS;
+}
+
 int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, struct sender *sender,
 	       struct link **ret_link)
 {
 	struct route *route = lookup(engine, gid, qpn);
 	struct link *link;
+	int error;
 
 	if (unlikely(!route))
 		route = ask(engine, gid, qpn);
-	if (!route || route->state == ROUTE_ABSENT)
-		return -ENOENT;
-	if (route->state != ROUTE_KNOWN) {
-		sender->queue = &route->waiters;
-		TAILQ_INSERT_TAIL(&route->waiters, sender, entry);
-		return -EINPROGRESS;
-	}
+	error = await_answer(route, sender);
+	if (unlikely(error))
+		return error;
 	link = idmap_get(&engine->links, route->link_id);
 	if (!link || link->state != LINK_UP)
 		return -ENOENT;
@@ -160,6 +180,67 @@ void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
 		link = idmap_get(&engine->links, *link_id);
 	route->link_id = link ? link->id : 0;
 	settle(route, link && link->state == LINK_UP ? ROUTE_KNOWN : ROUTE_ABSENT);
+}
+
+static bool is_stale(const struct route *route)
+{
+	const struct multicast_page *page = route->engine->multicast_page;
+
+	return !page || atomic_load(&page->generation) != route->members.generation;
+}
+
+int route_find_group(struct engine *engine, const union ibv_gid *gid, struct sender *sender,
+		     const struct group_links **ret_links)
+{
+	struct route *route = lookup(engine, gid, MULTICAST_QPN);
+	int error;
+
+	if (!route)
+		route = ask(engine, gid, MULTICAST_QPN);
+	else if (route->state == ROUTE_KNOWN && route->stale_answers < STALE_ANSWERS_MAX &&
+		 is_stale(route))
+		put_question(route);
+	error = await_answer(route, sender);
+	if (!error)
+		*ret_links = &route->members;
+	return error;
+}
+
+static void map_multicast_page(struct engine *engine, int fd)
+{
+	void *page;
+
+	if (engine->multicast_page || fd < 0)
+		return;
+	page = mmap(NULL, sizeof(struct multicast_page), PROT_READ, MAP_SHARED, fd, 0);
+	if (page != MAP_FAILED)
+		engine->multicast_page = page;
+}
+
+void route_learn_group(struct engine *engine, const union ibv_gid *gid, struct group_links links,
+		       int page_fd)
+{
+	struct route *route = lookup(engine, gid, MULTICAST_QPN);
+	struct link *self;
+
+	if (!route || route->state != ROUTE_ASKED) {
+		free(links.ids);
+		return;
+	}
+	map_multicast_page(engine, page_fd);
+	free(route->members.ids);
+	route->members = links;
+	route->attempts = 0;
+	if (links.count && links.ids[0] == USNIC_LINK_SELF)
+		(void)link_get(engine, USNIC_LINK_SELF, &self);
+	if (is_stale(route) && ++route->stale_answers < STALE_ANSWERS_MAX) {
+		put_question(route);
+		return;
+	}
+	/* Those who waited make do with this answer; later sends judge it afresh. */
+	route->stale_answers = STALE_ANSWERS_MAX;
+	settle(route, ROUTE_KNOWN);
+	route->stale_answers = 0;
 }
 
 void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id)
@@ -197,4 +278,6 @@ void routes_done(struct engine *engine)
 			cursor = 0;
 	}
 	idmap_done(&engine->routes);
+	if (engine->multicast_page)
+		munmap((void *)engine->multicast_page, sizeof(struct multicast_page));
 }

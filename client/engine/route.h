@@ -13,6 +13,21 @@ int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, st
 /* The daemon's answer; link_id is NULL if there is no such QP. */
 void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
 		 const uint32_t *link_id);
+
+/* The links to the contexts that have members of a multicast group, by rising id. */
+struct group_links {
+	uint32_t *ids;
+	uint32_t count;
+	uint32_t generation;
+};
+
+/* As route_find(). The list is good until the lock is released. */
+int route_find_group(struct engine *engine, const union ibv_gid *gid, struct sender *sender,
+		     const struct group_links **ret_links);
+/* The daemon's answer, with a descriptor of its multicast page, or -1. Takes the ids over. */
+void route_learn_group(struct engine *engine, const union ibv_gid *gid, struct group_links links,
+		       int page_fd);
+
 /* The QP is not at the end of that link any more. */
 void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id);
 void routes_forget_link(struct engine *engine, uint32_t link_id);

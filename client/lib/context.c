@@ -55,19 +55,23 @@ int context_map_reply(struct context *context, uint64_t size, void **ret_address
 				size, ret_address, refusal);
 }
 
-int context_delete(struct context *context, enum usnic_command command,
-		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal)
+int context_undo(struct context *context, enum usnic_command command, struct refusal *refusal)
 {
 	struct refusal cause;
-	int error;
+	int error = context_call(context, command, &cause);
 
-	record_reset(&context->record);
-	record_put_number(&context->record, attribute, id);
-	error = context_call(context, command, &cause);
 	if (!error || error == -EBADF || error == -ECONNRESET || error == -ENODEV ||
 	    error == -ETIMEDOUT)
 		return 0;
 	return refuse(refusal, error, "%s", cause.text);
+}
+
+int context_delete(struct context *context, enum usnic_command command,
+		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal)
+{
+	record_reset(&context->record);
+	record_put_number(&context->record, attribute, id);
+	return context_undo(context, command, refusal);
 }
 
 static int create(struct context *context, struct refusal *refusal)

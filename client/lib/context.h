@@ -70,5 +70,7 @@ int context_map_reply(struct context *context, uint64_t size, void **ret_address
  */
 int context_delete(struct context *context, enum usnic_command command,
 		   enum usnic_attribute attribute, uint32_t id, struct refusal *refusal);
+/* The same for any request in the record that takes something away. */
+int context_undo(struct context *context, enum usnic_command command, struct refusal *refusal);
 
 #endif

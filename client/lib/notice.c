@@ -1,6 +1,7 @@
 #include "client/lib/notice.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
@@ -76,6 +77,25 @@ static void take_route(struct engine *engine, const struct field *notice, struct
 			    link ? &link_id : NULL);
 }
 
+static void take_group(struct engine *engine, const struct field *notice, struct fd_list *fds)
+{
+	const void *gid = field_data(notice, USNIC_ATTR_DGID);
+	struct group_links links = {
+		.ids = calloc(notice->size / sizeof(struct field) + 1, sizeof(*links.ids)),
+		.generation = field_number(notice, USNIC_ATTR_GROUP_GENERATION, 0),
+	};
+	const struct field *field;
+
+	if (!gid || !links.ids) {
+		free(links.ids);
+		return;
+	}
+	record_for_each(field, notice)
+		if (field->attribute == USNIC_ATTR_GROUP_LINK)
+			links.ids[links.count++] = field->number;
+	route_learn_group(engine, gid, links, fds->count ? fds->fds[0] : -1);
+}
+
 static void take_qp_fatal(struct engine *engine, const struct field *notice, struct fd_list *fds)
 {
 	struct qp *qp = idmap_get(&engine->qps, field_number(notice, USNIC_ATTR_LQPN, 0));
@@ -96,6 +116,7 @@ static void take_device_fatal(struct engine *engine, const struct field *notice,
 static void (*const handlers[])(struct engine *, const struct field *, struct fd_list *) = {
 	[USNIC_NOTICE_LINK] = take_link,
 	[USNIC_NOTICE_ROUTE] = take_route,
+	[USNIC_NOTICE_GROUP] = take_group,
 	[USNIC_NOTICE_QP_FATAL] = take_qp_fatal,
 	[USNIC_NOTICE_DEVICE_FATAL] = take_device_fatal,
 };

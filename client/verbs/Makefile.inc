@@ -21,6 +21,7 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/device.c \
 	client/verbs/events.c \
 	client/verbs/mr.c \
+	client/verbs/multicast.c \
 	client/verbs/pd.c \
 	client/verbs/post.c \
 	client/verbs/qp.c \

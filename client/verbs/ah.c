@@ -7,10 +7,6 @@
 static int check_address(const struct context *context, const struct ibv_ah_attr *attr,
 			 struct refusal *refusal)
 {
-	if (context->inherited)
-		return -EBADF;
-	if (context->engine.failed)
-		return refuse(refusal, -ENODEV, "the device has been deleted");
 	if (attr->port_num != DEVICE_PORT)
 		return refuse(refusal, -EINVAL, "there is no port %u; the only one is %d",
 			      attr->port_num, DEVICE_PORT);
@@ -21,6 +17,25 @@ static int check_address(const struct context *context, const struct ibv_ah_attr
 		return refuse(refusal, -EINVAL, "there is no GID at index %u",
 			      attr->grh.sgid_index);
 	return 0;
+}
+
+static int track(struct ah *ah, struct refusal *refusal)
+{
+	struct context *context = context_of(ah->verbs.context);
+	const struct wqe_address *address = &ah->address;
+	struct record *request = context_begin(context);
+	int error;
+
+	record_put_number(request, USNIC_ATTR_PDN, ah->verbs.pd->handle);
+	record_put_bytes(request, USNIC_ATTR_DGID, &address->dgid, sizeof(address->dgid));
+	record_put_number(request, USNIC_ATTR_SGID_INDEX, address->sgid_index);
+	record_put_number(request, USNIC_ATTR_FLOW_LABEL, address->flow_label);
+	record_put_number(request, USNIC_ATTR_HOP_LIMIT, address->hop_limit);
+	record_put_number(request, USNIC_ATTR_TRAFFIC_CLASS, address->traffic_class);
+	error = context_call(context, USNIC_CMD_AH_NEW, refusal);
+	ah->verbs.handle = context_reply(context, USNIC_ATTR_AHN);
+	context_end(context);
+	return error;
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -42,14 +57,24 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		.hop_limit = attr->grh.hop_limit,
 		.traffic_class = attr->grh.traffic_class,
 	};
-	atomic_fetch_add(&pd_of(pd)->address_handles, 1);
-	return &ah->verbs;
+	error = track(ah, &refusal);
+	if (!error)
+		return &ah->verbs;
+	free(ah);
+	return fail_null(__func__, error, &refusal);
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	if (!context_of(ah->context)->inherited)
-		atomic_fetch_sub(&pd_of(ah->pd)->address_handles, 1);
+	struct context *context = context_of(ah->context);
+	struct refusal refusal = { "" };
+	int error;
+
+	context_begin(context);
+	error = context_delete(context, USNIC_CMD_AH_DEL, USNIC_ATTR_AHN, ah->handle, &refusal);
+	context_end(context);
+	if (error)
+		return fail_errno(__func__, error, &refusal);
 	free(container_of(ah, struct ah, verbs));
 	return 0;
 }

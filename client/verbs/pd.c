@@ -31,11 +31,6 @@ int ibv_dealloc_pd(struct ibv_pd *verbs)
 	struct refusal refusal = { "" };
 	int error;
 
-	if (!context->inherited && atomic_load(&pd->address_handles))
-		return fail_errno(
-			__func__,
-			refuse(&refusal, -EBUSY, "PD %u still has address handles", verbs->handle),
-			&refusal);
 	context_begin(context);
 	error = context_delete(context, USNIC_CMD_PD_DEL, USNIC_ATTR_PDN, verbs->handle, &refusal);
 	context_end(context);

@@ -1,6 +1,7 @@
 /* Creating and destroying QPs. */
 #include <stdlib.h>
 
+#include "client/engine/multicast.h"
 #include "client/verbs/verbs.h"
 
 static int check_creation(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
@@ -174,6 +175,10 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 			refuse(&refusal, -ENOENT, "there is no QP with handle %u", verbs->handle),
 			&refusal);
 	context_begin(context);
+	if (!context->inherited && multicast_is_attached(qp)) {
+		context_end(context);
+		return fail_errno(__func__, refuse(&refusal, -EBUSY, "QP %u is still attached to a multicast group", verbs->qp_num), &refusal);
+	}
 	engine_enter(qp->engine);
 	qp_detach(qp);
 	engine_leave(qp->engine);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/verbs/verbs.h"
+#include "proto/multicast.h"
 
 #undef ibv_query_port
 
@@ -50,7 +51,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 					    (uint64_t)INT_MAX),
 		.max_qp_init_rd_atom = DEVICE_RD_ATOMIC_MAX,
 		.atomic_cap = IBV_ATOMIC_NONE,
-		.max_ah = INT_MAX,
+		.max_ah = (int)device->max_mr,
+		.max_mcast_grp = MULTICAST_ATTACHMENTS_MAX,
+		.max_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
+		.max_total_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = 1,

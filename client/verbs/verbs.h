@@ -37,7 +37,6 @@ enum {
 
 struct pd {
 	struct ibv_pd verbs;
-	atomic_uint address_handles;
 };
 
 static inline struct pd *pd_of(struct ibv_pd *verbs)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/admin.h"
+#include "daemon/core/ah.h"
 #include "daemon/core/device.h"
 #include "daemon/core/mr.h"
 #include "daemon/core/qp.h"
@@ -176,6 +177,40 @@ static int set_qp(struct call *call, enum schema_object_type type)
 	return 0;
 }
 
+static int change_membership(struct call *call, enum schema_object_type type)
+{
+	struct qp *qp = own(call, type, A(LQPN));
+	struct in6_addr gid;
+
+	if (!qp)
+		return -EINVAL;
+	memcpy(&gid, field_data(call->request, A(MGID)), sizeof(gid));
+	if (call->command == USNIC_CMD_QP_ATTACH)
+		return multicast_attach(qp, &gid, call->refusal);
+	return multicast_detach(qp, &gid, call->refusal);
+}
+
+static int new_ah(struct call *call, enum schema_object_type type)
+{
+	struct ah_address address = {
+		.sgid_index = number(call, A(SGID_INDEX)),
+		.flow_label = number(call, A(FLOW_LABEL)),
+		.hop_limit = number(call, A(HOP_LIMIT)),
+		.traffic_class = number(call, A(TRAFFIC_CLASS)),
+	};
+	struct pd *pd = own(call, SCHEMA_PD, A(PDN));
+	struct ah *ah;
+	int error;
+
+	if (!pd)
+		return -EINVAL;
+	memcpy(address.dgid, field_data(call->request, A(DGID)), sizeof(address.dgid));
+	error = ah_create(pd, &address, &ah, call->refusal);
+	if (!error)
+		put(call, schema_objects[type].id, ah->tracked.id);
+	return error;
+}
+
 /* The QP may have been destroyed since the engine wrote this. */
 static int sync_qp(struct call *call, enum schema_object_type type)
 {
@@ -239,6 +274,11 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_QP_NEW] = { new_qp, SCHEMA_QP },
 	[USNIC_CMD_QP_SET] = { set_qp, SCHEMA_QP },
 	[USNIC_CMD_QP_DEL] = { delete_object, SCHEMA_QP },
+	[USNIC_CMD_QP_ATTACH] = { change_membership, SCHEMA_QP },
+	[USNIC_CMD_QP_DETACH] = { change_membership, SCHEMA_QP },
+	[USNIC_CMD_AH_GET] = { get_object, SCHEMA_AH },
+	[USNIC_CMD_AH_NEW] = { new_ah, SCHEMA_AH },
+	[USNIC_CMD_AH_DEL] = { delete_object, SCHEMA_AH },
 	[USNIC_CMD_STAT_GET] = { get_object, SCHEMA_STAT },
 	[USNIC_CMD_PROCESS_GET] = { get_object, SCHEMA_PROCESS },
 	[USNIC_CMD_CGROUP_GET] = { get_object, SCHEMA_CGROUP },

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/core/ah.h"
 #include "daemon/core/cq.h"
 #include "daemon/core/device.h"
 #include "daemon/core/event.h"
@@ -20,7 +21,7 @@ enum {
 };
 
 /* Each type comes before those that it depends on. */
-static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_MR, SCHEMA_CQ,
+static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_AH, SCHEMA_MR, SCHEMA_CQ,
 							  SCHEMA_PD };
 
 struct owner owner_of_process(pid_t pid, uid_t uid)
@@ -120,6 +121,9 @@ static void destroy_object(struct tracked *object)
 	switch (object->type) {
 	case SCHEMA_PD:
 		pd_destroy((struct pd *)object);
+		break;
+	case SCHEMA_AH:
+		ah_destroy((struct ah *)object);
 		break;
 	case SCHEMA_MR:
 		mr_destroy((struct mr *)object);

@@ -20,6 +20,8 @@ struct context {
 	uint32_t counts[SCHEMA_OBJECT_COUNT];
 	/* The sum of its regions' lengths, modulo 2^64. */
 	uint64_t registered_bytes;
+	/* Of its QPs, in multicast groups. */
+	uint32_t memberships;
 	/* By the number of the context at the other end. */
 	struct idmap links;
 	struct notice_queue notices;

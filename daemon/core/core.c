@@ -4,10 +4,13 @@
 
 int core_init(struct core *core, const char *record_path, struct refusal *refusal)
 {
-	*core = (struct core){ 0 };
+	int error;
+
+	*core = (struct core){ .groups.page_fd = -1 };
 	for (int type = 0; type < SCHEMA_OBJECT_COUNT; type++)
 		tracker_init(&core->trackers[type]);
-	return ledger_open(&core->ledger, record_path, refusal);
+	error = ledger_open(&core->ledger, record_path, refusal);
+	return error ? error : group_table_init(&core->groups, refusal);
 }
 
 void core_done(struct core *core)
@@ -22,6 +25,7 @@ void core_done(struct core *core)
 	idmap_done(&core->keys);
 	idmap_done(&core->links);
 	idmap_done(&core->tenants);
+	group_table_done(&core->groups);
 	policy_done(&core->policy);
 	ledger_close(&core->ledger);
 }

@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_CORE_H
 #define DAEMON_CORE_CORE_H
 
+#include "daemon/core/multicast.h"
 #include "daemon/core/policy.h"
 #include "daemon/core/restrack.h"
 
@@ -14,6 +15,7 @@ struct core {
 	struct idmap keys;
 	struct idmap links;
 	uint32_t next_link_id;
+	struct group_table groups;
 	struct policy policy;
 	/* By uid. */
 	struct idmap tenants;

@@ -1,5 +1,6 @@
 #include "daemon/core/describe.h"
 
+#include "daemon/core/ah.h"
 #include "daemon/core/device.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/mr.h"
@@ -78,6 +79,7 @@ static void describe_counts(const struct view *view)
 	put(view, A(COUNT_CTX), counts[SCHEMA_CTX]);
 	put(view, A(COUNT_VF), counts[SCHEMA_VF]);
 	put(view, A(COUNT_FLOW), counts[SCHEMA_FLOW]);
+	put(view, A(COUNT_AH), counts[SCHEMA_AH]);
 }
 
 static void put_slot(const struct view *view, int pool, uint32_t index, const struct qp *owner)
@@ -169,6 +171,21 @@ static void describe_mr(const struct view *view)
 		put(view, A(ACCESS), mr->access);
 }
 
+static void describe_ah(const struct view *view)
+{
+	const struct ah *ah = (const struct ah *)view->subject->object;
+
+	put(view, A(AHN), ah->tracked.id);
+	put(view, A(PDN), ah->pd->tracked.id);
+	if (!view->details)
+		return;
+	put(view, A(SGID_INDEX), ah->address.sgid_index);
+	record_put_bytes(view->record, A(DGID), ah->address.dgid, sizeof(ah->address.dgid));
+	put(view, A(FLOW_LABEL), ah->address.flow_label);
+	put(view, A(HOP_LIMIT), ah->address.hop_limit);
+	put(view, A(TRAFFIC_CLASS), ah->address.traffic_class);
+}
+
 static void describe_cq(const struct view *view)
 {
 	const struct cq *cq = (const struct cq *)view->subject->object;
@@ -216,6 +233,19 @@ static void put_qp_attributes(const struct view *view, const struct qp_attribute
 		record_put_bytes(view->record, A(DGID), attributes->dgid, sizeof(attributes->dgid));
 }
 
+static void put_groups(const struct view *view, const struct qp *qp)
+{
+	const struct membership *member;
+
+	LIST_FOREACH(member, &qp->memberships, in_qp) {
+		size_t nest = record_nest_begin(view->record, A(QP_GROUP));
+
+		record_put_bytes(view->record, A(MGID), &member->group->gid,
+				 sizeof(member->group->gid));
+		record_nest_end(view->record, nest);
+	}
+}
+
 static void describe_qp(const struct view *view)
 {
 	const struct qp *qp = (const struct qp *)view->subject->object;
@@ -251,6 +281,7 @@ static void describe_qp(const struct view *view)
 	put(view, A(SEND_CQN), qp->send_cq->tracked.id);
 	put(view, A(RECV_CQN), qp->recv_cq->tracked.id);
 	put_qp_attributes(view, &qp->attributes);
+	put_groups(view, qp);
 	snapshot_qp(qp, view->record);
 }
 
@@ -267,6 +298,7 @@ static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
 	[SCHEMA_QP] = describe_qp,	  [SCHEMA_STAT] = describe_stat,
 	[SCHEMA_PROCESS] = describe_stat, [SCHEMA_CGROUP] = describe_stat,
 	[SCHEMA_QPSTAT] = describe_stat,
+	[SCHEMA_AH] = describe_ah,
 };
 
 static const struct context *holder_of(const struct subject *subject)

@@ -33,6 +33,8 @@ enum ledger_kind {
 	LEDGER_CQ,
 	LEDGER_QP,
 	LEDGER_LINK,
+	LEDGER_AH,
+	LEDGER_MEMBERSHIP,
 };
 
 struct device_settings {
@@ -78,6 +80,14 @@ struct qp_attributes {
 	uint32_t min_rnr_timer;
 	uint32_t path_mig_state;
 	uint32_t rqpn;
+};
+
+struct ah_address {
+	uint8_t dgid[sizeof(union ibv_gid)];
+	uint32_t sgid_index;
+	uint32_t flow_label;
+	uint32_t hop_limit;
+	uint32_t traffic_class;
 };
 
 struct ledger_qp {
@@ -135,6 +145,14 @@ struct ledger_entry {
 			uint64_t memory_inode;
 			uint32_t peer_ctxn;
 		} link;
+		struct {
+			uint32_t pdn;
+			struct ah_address address;
+		} ah;
+		/* Its id is the QP's. */
+		struct {
+			uint8_t gid[sizeof(union ibv_gid)];
+		} membership;
 		uint8_t room[LEDGER_ENTRY_SIZE - 4 * sizeof(uint32_t)];
 	};
 };

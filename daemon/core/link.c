@@ -10,6 +10,7 @@
 #include "daemon/core/device.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
+#include "daemon/core/qp.h"
 #include "proto/link.h"
 
 #ifndef SO_PASSRIGHTS
@@ -182,33 +183,87 @@ static int check_reachable(const struct core *core, const struct in6_addr *dgid,
 		inet_ntop(AF_INET6, dgid, text, sizeof(text)));
 }
 
-int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
-		  struct route *ret_route, struct refusal *refusal)
+static int link_towards(struct context *context, struct context *peer, uint32_t *ret_id,
+			struct refusal *refusal)
 {
-	const struct flow *flow = flow_find(core_of(context), qpn);
-	struct context *peer;
-	struct link *link;
-	int error;
+	struct link *link = idmap_get(&context->links, peer->tracked.id);
 
-	if (!flow || !gid_table_answers_to(&flow->tracked.device->gids, dgid)) {
-		error = check_reachable(core_of(context), dgid, refusal);
-		if (!error)
-			*ret_route = (struct route){ .found = false };
-		return error;
-	}
-	peer = flow->tracked.context;
 	if (peer == context) {
-		*ret_route = (struct route){ true, USNIC_LINK_SELF };
+		*ret_id = USNIC_LINK_SELF;
 		return 0;
 	}
-	link = idmap_get(&context->links, peer->tracked.id);
 	if (!link) {
-		error = link_create(context, peer, &link, refusal);
+		int error = link_create(context, peer, &link, refusal);
+
 		if (error)
 			return error;
 	}
 	link->named[link->contexts[1] == context] = true;
-	*ret_route = (struct route){ true, link->id };
+	*ret_id = link->id;
+	return 0;
+}
+
+int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
+		  struct route *ret_route, struct refusal *refusal)
+{
+	const struct flow *flow = flow_find(core_of(context), qpn);
+	struct route route = { .found = flow && gid_table_answers_to(&flow->tracked.device->gids, dgid) };
+	int error = route.found ? link_towards(context, flow->tracked.context, &route.link_id, refusal)
+				: check_reachable(core_of(context), dgid, refusal);
+
+	if (!error)
+		*ret_route = route;
+	return error;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+	uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+
+	return (a > b) - (a < b);
+}
+
+/* In rising order, each once. A member to which no link can be made is left out. */
+static int list_group_links(struct context *context, const struct multicast_group *group,
+			    struct notice *notice)
+{
+	const struct membership *member;
+	uint32_t count = 0;
+	uint32_t *ids;
+
+	LIST_FOREACH(member, &group->members, in_group)
+		count++;
+	ids = calloc(count + 1, sizeof(*ids));
+	if (!ids)
+		return -ENOMEM;
+	count = 0;
+	LIST_FOREACH(member, &group->members, in_group)
+		count += !link_towards(context, member->qp->tracked.context, &ids[count], NULL);
+	qsort(ids, count, sizeof(*ids), compare_ids);
+	notice->group_links = ids;
+	for (uint32_t i = 0; i < count; i++)
+		if (!i || ids[i] != ids[i - 1])
+			ids[notice->group_link_count++] = ids[i];
+	return 0;
+}
+
+static int group_ask(struct context *context, const struct in6_addr *gid, struct refusal *refusal)
+{
+	const struct group_table *table = &core_of(context)->groups;
+	const struct multicast_group *group = group_find(table, gid);
+	struct notice *notice;
+	int error = notice_create(&context->notices, USNIC_NOTICE_GROUP, &notice, refusal);
+
+	if (error)
+		return error;
+	if (group && list_group_links(context, group, notice)) {
+		notice_destroy(notice);
+		return refuse(refusal, -ENOMEM, "there is no memory for a group's members");
+	}
+	notice->dgid = *gid;
+	notice->generation = atomic_load(&table->page->generation);
+	notice->page_fd = table->page_fd;
+	notice_post(&context->notices, notice);
 	return 0;
 }
 
@@ -217,8 +272,11 @@ int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn
 {
 	struct route route = { .found = false };
 	struct notice *notice;
-	int error = notice_create(&context->notices, USNIC_NOTICE_ROUTE, &notice, refusal);
+	int error;
 
+	if (qpn == MULTICAST_QPN)
+		return group_ask(context, dgid, refusal);
+	error = notice_create(&context->notices, USNIC_NOTICE_ROUTE, &notice, refusal);
 	if (error)
 		return error;
 	(void)route_resolve(context, dgid, qpn, &route, NULL);

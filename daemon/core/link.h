@@ -23,7 +23,10 @@ struct route {
 int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
 		  struct route *ret_route, struct refusal *refusal);
 
-/* Queues a ROUTE notice, which names no link if there is no way to the QP for whatever reason. */
+/*
+ * Queues a ROUTE notice, which names no link if there is no way to the QP for whatever reason; or,
+ * for the multicast QPN, a GROUP notice.
+ */
 int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
 	      struct refusal *refusal);
 

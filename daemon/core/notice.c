@@ -1,6 +1,7 @@
 #include "daemon/core/notice.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "daemon/core/quota.h"
@@ -26,7 +27,7 @@ void notice_queue_empty(struct notice_queue *queue)
 int notice_create(const struct notice_queue *queue, enum usnic_notice kind,
 		  struct notice **ret_notice, struct refusal *refusal)
 {
-	bool bounded = kind == USNIC_NOTICE_LINK || kind == USNIC_NOTICE_ROUTE;
+	bool bounded = kind != USNIC_NOTICE_QP_FATAL && kind != USNIC_NOTICE_DEVICE_FATAL;
 	struct notice *notice;
 
 	if (bounded && queue->count >= NOTICES_MAX)
@@ -59,6 +60,7 @@ void notice_destroy(struct notice *notice)
 	if (notice->payer)
 		quota_refund(notice->payer, QUOTA_LINKS, 1);
 	tenant_put(notice->payer);
+	free(notice->group_links);
 	free(notice);
 }
 
@@ -90,6 +92,12 @@ static void describe(const struct notice *notice, struct record *record)
 		record_put_number(record, USNIC_ATTR_RQPN, notice->qpn);
 		record_put_bytes(record, USNIC_ATTR_DGID, &notice->dgid, sizeof(notice->dgid));
 		break;
+	case USNIC_NOTICE_GROUP:
+		record_put_bytes(record, USNIC_ATTR_DGID, &notice->dgid, sizeof(notice->dgid));
+		record_put_number(record, USNIC_ATTR_GROUP_GENERATION, notice->generation);
+		for (uint32_t i = 0; i < notice->group_link_count; i++)
+			record_put_number(record, USNIC_ATTR_GROUP_LINK, notice->group_links[i]);
+		break;
 	case USNIC_NOTICE_QP_FATAL:
 		record_put_number(record, USNIC_ATTR_LQPN, notice->qpn);
 		record_put_number(record, USNIC_ATTR_QP_GENERATION, notice->generation);
@@ -109,6 +117,11 @@ int notice_take(struct notice_queue *queue, struct record *record, struct fd_lis
 	describe(notice, record);
 	if (record->error)
 		return record->error;
+	/* Only now, so that waiting notices cost no descriptors. */
+	if (notice->kind == USNIC_NOTICE_GROUP) {
+		notice->fds.fds[0] = fcntl(notice->page_fd, F_DUPFD_CLOEXEC, 0);
+		notice->fds.count = notice->fds.fds[0] >= 0;
+	}
 	*ret_fds = notice->fds;
 	notice->fds.count = 0;
 	notice_withdraw(queue, notice);

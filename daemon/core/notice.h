@@ -24,6 +24,11 @@ struct notice {
 	uint32_t qpn;
 	uint32_t generation;
 	struct in6_addr dgid;
+	/* The core's own, of which the context gets a copy. */
+	int page_fd;
+	/* Freed with the notice. */
+	uint32_t *group_links;
+	uint32_t group_link_count;
 	/* Closed with the notice. */
 	struct fd_list fds;
 	/* Who is charged a link for them, if the link itself is gone. */

@@ -16,6 +16,7 @@ enum quota_kind {
 	QUOTA_CQS,
 	QUOTA_PDS,
 	QUOTA_MRS,
+	QUOTA_AHS,
 	QUOTA_LINKS,
 	/* In bytes. */
 	QUOTA_MEMORY,

@@ -134,6 +134,7 @@ void qp_destroy(struct qp *qp)
 	event_qp_removed(qp);
 	region_return(&qp->tracked.context->memory, qp->region);
 	flows_release(qp);
+	multicast_detach_all(qp);
 	restrack_remove(&qp->tracked);
 	vf_share_return(&qp->share);
 	qp->recv_cq->users--;

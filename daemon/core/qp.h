@@ -4,6 +4,7 @@
 
 #include "daemon/core/cq.h"
 #include "daemon/core/link.h"
+#include "daemon/core/multicast.h"
 #include "daemon/core/pd.h"
 #include "daemon/core/vf.h"
 #include "proto/qp_states.h"
@@ -32,6 +33,7 @@ struct qp {
 	struct region *region;
 	/* Oldest first. */
 	STAILQ_HEAD(, flow) flows;
+	struct membership_list memberships;
 	/* The daemon's word, which the engine's may override: see qp_status_of(). */
 	enum ibv_qp_state state;
 	uint32_t generation;

@@ -11,6 +11,7 @@
 static const enum ledger_kind ledger_kinds[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_DEV] = LEDGER_DEVICE, [SCHEMA_CTX] = LEDGER_CONTEXT, [SCHEMA_PD] = LEDGER_PD,
 	[SCHEMA_MR] = LEDGER_MR,      [SCHEMA_CQ] = LEDGER_CQ,	     [SCHEMA_QP] = LEDGER_QP,
+	[SCHEMA_AH] = LEDGER_AH,
 };
 
 /* A type that is absent here is bounded by another: flows by QPs, and contexts by connections. */
@@ -20,6 +21,7 @@ static const struct {
 } quotas[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_PD] = { true, QUOTA_PDS },
 	[SCHEMA_MR] = { true, QUOTA_MRS },
+	[SCHEMA_AH] = { true, QUOTA_AHS },
 	[SCHEMA_CQ] = { true, QUOTA_CQS },
 	[SCHEMA_QP] = { true, QUOTA_QPS },
 };

@@ -81,6 +81,11 @@ enum usnic_command {
 	USNIC_CMD_CM_QP_ATTR,
 	USNIC_CMD_CM_JOIN,
 	USNIC_CMD_CM_LEAVE,
+	USNIC_CMD_QP_ATTACH,
+	USNIC_CMD_QP_DETACH,
+	USNIC_CMD_AH_GET,
+	USNIC_CMD_AH_NEW,
+	USNIC_CMD_AH_DEL,
 
 	USNIC_CMD_COUNT
 };
@@ -327,6 +332,15 @@ enum usnic_attribute {
 	USNIC_ATTR_USED_CM_CHANNELS,
 	USNIC_ATTR_QUOTA_CM_CHANNELS,
 
+	USNIC_ATTR_MGID,
+	USNIC_ATTR_GROUP_LINK,
+	USNIC_ATTR_GROUP_GENERATION,
+	USNIC_ATTR_AHN,
+	USNIC_ATTR_COUNT_AH,
+	USNIC_ATTR_USED_AHS,
+	USNIC_ATTR_QUOTA_AHS,
+	USNIC_ATTR_QP_GROUP,
+
 	USNIC_ATTR_COUNT
 };
 
@@ -361,6 +375,11 @@ enum usnic_notice {
 	USNIC_NOTICE_QP_FATAL,
 	/* The device is gone for good. */
 	USNIC_NOTICE_DEVICE_FATAL,
+	/*
+	 * DGID, GROUP_GENERATION, a GROUP_LINK for each context with a member, and a descriptor:
+	 * the page with the present generation. Answers USNIC_CMD_ROUTE_ASK for a multicast group.
+	 */
+	USNIC_NOTICE_GROUP,
 };
 
 /* What follows USNIC_CMD_MONITOR. Each message has EVENT and EVENT_TIME. */

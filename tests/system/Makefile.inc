@@ -26,6 +26,9 @@ tests_system_test_footprint_LDADD = tests/system/librig.la
 check_PROGRAMS += tests/system/test_memory
 tests_system_test_memory_LDADD = tests/system/librig.la
 
+check_PROGRAMS += tests/system/test_multicast
+tests_system_test_multicast_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/system/test_protection
 tests_system_test_protection_LDADD = tests/system/librig.la
 

@@ -204,7 +204,6 @@ static void what_is_not_offered_is_not_advertised(void **state)
 	assert_refused(errno_of(ibv_create_srq(node->pd, &srq)), EOPNOTSUPP, "ibv_create_srq", "");
 	assert_int_equal(device.max_mw, 0);
 	assert_int_equal(errno_of(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
-	assert_int_equal(device.max_mcast_grp, 0);
 	assert_int_equal(device.atomic_cap, IBV_ATOMIC_NONE);
 	assert_refused(ibv_resize_cq(qp.send_cq, 100), EOPNOTSUPP, "ibv_resize_cq", "");
 	qp.qp_type = IBV_QPT_RAW_PACKET;

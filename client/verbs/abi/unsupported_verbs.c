@@ -27,18 +27,6 @@ int ibv_destroy_srq(struct ibv_srq *srq)
 	return unsupported(__func__);
 }
 
-/* Multicast */
-
-int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
-{
-	return unsupported(__func__);
-}
-
-int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
-{
-	return unsupported(__func__);
-}
-
 /* Changing an object in place */
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
