@@ -43,6 +43,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_CQ_GET] = GET("cq", SELECT, A(CQN)),
 	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
 	[USNIC_CMD_AH_GET] = GET("ah", SELECT, A(AHN)),
+	[USNIC_CMD_CM_ID_GET] = GET("cm_id", SELECT, A(CM_IDN)),
 	[USNIC_CMD_STAT_GET] = GET("stat", SELECT),
 	[USNIC_CMD_PROCESS_GET] = GET("process", SELECT, A(PROCESSN)),
 	[USNIC_CMD_CGROUP_GET] = GET("cgroup", SELECT, A(CGROUPN)),
