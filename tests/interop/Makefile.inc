@@ -2,4 +2,5 @@ check_PROGRAMS += tests/interop/qp_owner
 tests_interop_qp_owner_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
 tests_interop_qp_owner_LDADD = $(LIBIBVERBS_LIBS)
 
-EXTRA_DIST += tests/interop/container.sh
+EXTRA_DIST += tests/interop/container.sh tests/interop/pyverbs.sh \
+	tests/interop/soft-roce-passes.txt

@@ -1,0 +1,69 @@
+"""rdma-core's own suite judges the device."""
+
+import json
+import re
+from collections import Counter
+
+import pytest
+
+from support.paths import SOURCE_DIR
+
+HERE = SOURCE_DIR / "tests/interop"
+SOFT_ROCE_PASSES = set(re.findall(r"^tests\..*", (HERE / "soft-roce-passes.txt").read_text(), re.M))
+LEAST_PASSES = 125
+SUITE_SECONDS = 400
+
+# These run only on a machine that has huge pages reserved, which is not for a test to arrange.
+HUGE_PAGES = "Huge pages"
+NEEDS_HUGE_PAGES = r"test_odp_rc_huge_|test_huge_page_traffic"
+
+# Each row of the manual's table of skips, and what "TEST: REASON" may be for it.
+SKIPS = {
+    "mlx5": r"non MLX5 device|not an MLX5 device|test_mlx5_vfio.*PCI device must be passed",
+    "EFA": r"non EFA device",
+    "CUDA and dma-buf": r"cuda-python|DmaBuf.*/dev/dri/renderD",
+    "Device memory": r"Device memory is not supported",
+    "Raw packet QPs": r"Create Raw Packet QP|Create QP type 8|test_rss_traffic.*not supported",
+    "Tag matching": r"test_tag_matching.*not supported",
+    "Importing a device": r"test_shared_pd.*not supported",
+    HUGE_PAGES: rf"({NEEDS_HUGE_PAGES}).*[Hh]uge pages of size 2M",
+}
+
+
+def group_of(name, reason):
+    return next((group for group in SKIPS if re.search(SKIPS[group], f"{name}: {reason}")), None)
+
+
+def documented_counts():
+    page = (SOURCE_DIR / "docs/conformance.md").read_text()
+    return {row: int(count) for row, count in re.findall(r"^\| ([^|]+) \| (\d+) \|", page, re.M)}
+
+
+@pytest.mark.root
+@pytest.mark.timeout(SUITE_SECONDS + 20)
+def test_the_suite_of_rdma_core(processes, tmp_path):
+    report = tmp_path / "report.json"
+    env = {"PYVERBS_REPORT": report, "TMPDIR": tmp_path}
+    run = processes.run(HERE / "pyverbs.sh", env=env, check=False, timeout=SUITE_SECONDS)
+    assert report.exists(), f"the suite broke off:\n{run.stderr[-4000:]}"
+    results = json.loads(report.read_text())
+
+    def having(wanted):
+        return {name: reason for name, (outcome, reason) in results.items() if outcome == wanted}
+
+    passed, skipped = having("passed"), having("skipped")
+    faults = [f"{name} failed:\n{reason}" for name, reason in having("failed").items()]
+    faults += [f"{name} skipped: {why}" for name, why in skipped.items() if not group_of(name, why)]
+    faults += [f"Soft-RoCE passes {name}" for name in sorted(SOFT_ROCE_PASSES - set(passed))]
+    if faults:
+        pytest.fail("\n".join(faults), pytrace=False)
+    assert run.returncode == 0, run.stderr[-4000:]
+    assert len(SOFT_ROCE_PASSES) == 96
+    assert len(passed) >= LEAST_PASSES
+
+    # The manual counts for a machine with no huge pages.
+    optional = sum(bool(re.search(NEEDS_HUGE_PAGES, name)) for name in passed)
+    counts = Counter(group_of(name, reason) for name, reason in skipped.items())
+    counts.update({HUGE_PAGES: optional, "Passed": len(passed) - optional})
+    counts.update({"Skipped": len(skipped) + optional})
+    assert documented_counts() == {**counts, "Failed": 0}
