@@ -5,12 +5,13 @@
 #ifndef PROTO_FLUSH_H
 #define PROTO_FLUSH_H
 
+#include "proto/access.h"
+
 enum {
-	/* Of enum ibv_wr_opcode, enum ibv_wc_opcode and enum ibv_access_flags. */
+	/* Of enum ibv_wr_opcode, enum ibv_wc_opcode and send_ops_flags. */
 	WR_OPCODE_FLUSH = 14,
 	WC_OPCODE_FLUSH = 8,
-	ACCESS_FLUSH_GLOBAL = 1 << 8,
-	ACCESS_FLUSH_PERSISTENT = 1 << 9,
+	SEND_OPS_FLUSH = 1 << 11,
 };
 
 /* What the data must have become. The verbs and the packet use the same bits. */

@@ -35,6 +35,13 @@ enum packet_operation {
 	OP_READ_RESPONSE_LAST = 0x0f,
 	OP_READ_RESPONSE_ONLY = 0x10,
 	OP_ACKNOWLEDGE = 0x11,
+	OP_ATOMIC_ACKNOWLEDGE = 0x12,
+	OP_COMPARE_SWAP = 0x13,
+	OP_FETCH_ADD = 0x14,
+	OP_SEND_LAST_INVALIDATE = 0x16,
+	OP_SEND_ONLY_INVALIDATE = 0x17,
+	OP_FLUSH = 0x1c,
+	OP_ATOMIC_WRITE = 0x1d,
 	OP_MASK = 0x1f,
 };
 
@@ -53,13 +60,19 @@ enum packet_trait {
 	TRAIT_SEND = 1 << 2,
 	TRAIT_WRITE = 1 << 3,
 	TRAIT_READ = 1 << 4,
-	TRAIT_KIND = TRAIT_SEND | TRAIT_WRITE | TRAIT_READ,
+	TRAIT_ATOMIC = 1 << 5,
+	TRAIT_ATOMIC_WRITE = 1 << 6,
+	TRAIT_FLUSH = 1 << 7,
 	/* Requests that get a response of their own, and so take one of the responder's records. */
-	TRAIT_ANSWERED = TRAIT_READ,
+	TRAIT_ANSWERED = TRAIT_READ | TRAIT_ATOMIC | TRAIT_ATOMIC_WRITE | TRAIT_FLUSH,
+	TRAIT_KIND = TRAIT_SEND | TRAIT_WRITE | TRAIT_ANSWERED,
 
 	TRAIT_IMMEDIATE = 1 << 8,
+	TRAIT_INVALIDATE = 1 << 9,
 	/* Travels from responder to requester. */
 	TRAIT_RESPONSE = 1 << 10,
+	/* Of a work request alone: it takes effect at the requester, and makes no packet. */
+	TRAIT_LOCAL = 1 << 11,
 };
 
 #define SERVICE_BIT(service) (1U << ((service) >> 5))
@@ -74,6 +87,8 @@ struct operation_info {
 	uint16_t traits;
 	/* A SERVICE_BIT for each service that has the operation. */
 	uint8_t services;
+	/* The bytes of payload that are a header on a wire, and so count as no data. */
+	uint8_t header_length;
 };
 
 extern const struct operation_info operation_table[OP_MASK + 1];
@@ -102,6 +117,16 @@ enum {
 	GRH_SIZE = 40
 };
 
+enum {
+	ATOMIC_SIZE = 8
+};
+
+/* The payload of an atomic request, since they would not fit in struct packet. */
+struct atomic_operands {
+	uint64_t swap_add;
+	uint64_t compare;
+};
+
 struct packet {
 	uint8_t opcode;
 	uint8_t flags;
@@ -121,10 +146,15 @@ struct packet {
 			uint32_t qkey;
 			uint32_t source_qpn;
 		} datagram;
-		uint32_t msn;
+		struct {
+			uint32_t msn;
+			/* What an atomic found. */
+			uint64_t original;
+		};
 	};
-	/* Immediate data as on the wire, or a key to invalidate. */
+	/* Immediate data as on the wire, a key to invalidate, or a flush's level and placement. */
 	uint32_t immediate;
+	/* Of an XRC request: the SRQ that gives it a PD, and a receive if it needs one. */
 	uint32_t srqn;
 };
 

@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "proto/device.h"
+#include "proto/flush.h"
 #include "proto/queue.h"
 
 /* clang-format off */
@@ -136,6 +137,8 @@ const struct schema_name schema_request_opcodes[] = {
 	{ IBV_WR_LOCAL_INV, "LOCAL_INV" },
 	{ IBV_WR_BIND_MW, "BIND_MW" },
 	{ IBV_WR_SEND_WITH_INV, "SEND_WITH_INV" },
+	{ WR_OPCODE_FLUSH, "FLUSH" },
+	{ IBV_WR_ATOMIC_WRITE, "ATOMIC_WRITE" },
 	{ 0, NULL },
 };
 
@@ -147,6 +150,8 @@ const struct schema_name schema_completion_opcodes[] = {
 	{ IBV_WC_FETCH_ADD, "FETCH_ADD" },
 	{ IBV_WC_BIND_MW, "BIND_MW" },
 	{ IBV_WC_LOCAL_INV, "LOCAL_INV" },
+	{ WC_OPCODE_FLUSH, "FLUSH" },
+	{ IBV_WC_ATOMIC_WRITE, "ATOMIC_WRITE" },
 	{ IBV_WC_RECV, "RECV" },
 	{ IBV_WC_RECV_RDMA_WITH_IMM, "RECV_RDMA_WITH_IMM" },
 	{ 0, NULL },

@@ -14,9 +14,11 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/engine.h \
 	client/engine/event_queue.c \
 	client/engine/event_queue.h \
+	client/engine/execute.c \
 	client/engine/link.c \
 	client/engine/link.h \
 	client/engine/lock.h \
+	client/engine/outcome.c \
 	client/engine/paging.c \
 	client/engine/paging.h \
 	client/engine/multicast.c \
@@ -25,11 +27,13 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/progress.c \
 	client/engine/qp.c \
 	client/engine/qp.h \
+	client/engine/receive.c \
 	client/engine/region.c \
 	client/engine/region.h \
 	client/engine/reply.c \
 	client/engine/requester.c \
 	client/engine/responder.c \
+	client/engine/responder.h \
 	client/engine/ring.c \
 	client/engine/ring.h \
 	client/engine/route.c \

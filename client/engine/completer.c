@@ -54,6 +54,8 @@ void completer_retire(struct qp *qp)
 			return;
 		}
 	}
+	if (unlikely(qp->state == IBV_QPS_SQD))
+		qp_check_drained(qp);
 }
 
 static void advance_to(struct qp *qp, uint32_t psn)
@@ -163,22 +165,45 @@ static void receive_nak(struct qp *qp, const struct packet *packet)
 	}
 }
 
+static enum ibv_wc_status scatter(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+				  const void *from, uint32_t length)
+{
+	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
+
+	return sge_scatter(qp->engine, &list, offset, from, length) ? IBV_WC_SUCCESS
+								    : IBV_WC_LOC_PROT_ERR;
+}
+
+static enum ibv_wc_status place_read(const struct qp *qp, const struct send_wqe *wqe,
+				     const struct packet *packet, const char *payload)
+{
+	unsigned int traits = operation_table[packet->opcode & OP_MASK].traits;
+	uint32_t offset = (qp->requester.unacked_psn - wqe->first_psn) << qp->mtu_order;
+	uint32_t left = wqe->length - offset;
+
+	if (!(traits & TRAIT_READ) || !packet_fits_mtu(packet, traits, qp->mtu_order) ||
+	    (traits & TRAIT_LAST ? packet->length != left : packet->length >= left))
+		return IBV_WC_BAD_RESP_ERR;
+	return scatter(qp, wqe, offset, payload, packet->length);
+}
+
 /* The response is for the oldest PSN of the oldest request. */
 static enum ibv_wc_status place_response(struct qp *qp, const struct packet *packet,
 					 const char *payload)
 {
-	unsigned int traits = operation_table[packet->opcode & OP_MASK].traits;
 	const struct send_wqe *wqe = oldest(qp);
-	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
-	uint32_t offset = (qp->requester.unacked_psn - wqe->first_psn) << qp->mtu_order;
-	uint32_t left = wqe->length - offset;
+	unsigned int traits = request_table[wqe->opcode].traits;
+	unsigned int operation = packet->opcode & OP_MASK;
 
-	if (!is_answered(wqe) || !packet_fits_mtu(packet, traits, qp->mtu_order) ||
-	    (traits & TRAIT_LAST ? packet->length != left : packet->length >= left))
+	if (traits & TRAIT_READ)
+		return place_read(qp, wqe, packet, payload);
+	if (packet->length)
 		return IBV_WC_BAD_RESP_ERR;
-	if (!sge_scatter(qp->engine, &list, offset, payload, packet->length))
-		return IBV_WC_LOC_PROT_ERR;
-	return IBV_WC_SUCCESS;
+	if (traits & TRAIT_ATOMIC && operation == OP_ATOMIC_ACKNOWLEDGE)
+		return scatter(qp, wqe, 0, &packet->original, ATOMIC_SIZE);
+	if (traits & (TRAIT_ATOMIC_WRITE | TRAIT_FLUSH) && operation == OP_READ_RESPONSE_ONLY)
+		return IBV_WC_SUCCESS;
+	return IBV_WC_BAD_RESP_ERR;
 }
 
 static void receive_answer(struct qp *qp, const struct packet *packet, const char *payload)

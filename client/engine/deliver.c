@@ -24,6 +24,12 @@ static bool is_ready(const struct qp *qp, unsigned int traits)
 	return qp->state >= (traits & TRAIT_RESPONSE ? IBV_QPS_RTS : IBV_QPS_RTR);
 }
 
+/* An XRC QP is half of one: it either sends requests or answers them. */
+static bool has_role(const struct qp *qp, unsigned int traits)
+{
+	return qp->verbs.qp_type != (traits & TRAIT_RESPONSE ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
+}
+
 /* The counter of the reason to drop the packet, or ACCEPTED. */
 static unsigned int screen(const struct qp *qp, const struct link *link,
 			   const struct packet *packet)
@@ -31,9 +37,10 @@ static unsigned int screen(const struct qp *qp, const struct link *link,
 	const struct operation_info *info = &operation_table[packet->opcode & OP_MASK];
 	unsigned int service = packet->opcode & SERVICE_MASK;
 
-	if (!(info->services & SERVICE_BIT(service)) || packet->psn > PSN_MASK)
+	if (!(info->services & SERVICE_BIT(service)) || packet->psn > PSN_MASK ||
+	    packet->length < info->header_length)
 		return COUNTER_DROP_MALFORMED;
-	if (service != qp->service)
+	if (service != qp->service || !has_role(qp, info->traits))
 		return COUNTER_DROP_WRONG_TYPE;
 	if (!is_ready(qp, info->traits))
 		return COUNTER_DROP_WRONG_STATE;

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "client/engine/qp.h"
+#include "client/engine/window.h"
 
 #define SENDS(last, only)                                                                          \
 	{                                                                                          \
@@ -27,6 +28,17 @@ const struct request_info request_table[REQUEST_OPCODES] = {
 					 TRAIT_WRITE, SERVICES_CONNECTED, IBV_WC_RDMA_WRITE },
 	[IBV_WR_RDMA_READ] = { SINGLE(OP_READ_REQUEST), TRAIT_READ, SERVICES_RELIABLE,
 			       IBV_WC_RDMA_READ },
+	[IBV_WR_SEND_WITH_INV] = { SENDS(OP_SEND_LAST_INVALIDATE, OP_SEND_ONLY_INVALIDATE),
+				   TRAIT_SEND, SERVICES_RELIABLE, IBV_WC_SEND },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { SINGLE(OP_COMPARE_SWAP), TRAIT_ATOMIC, SERVICES_RELIABLE,
+					IBV_WC_COMP_SWAP },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { SINGLE(OP_FETCH_ADD), TRAIT_ATOMIC, SERVICES_RELIABLE,
+					  IBV_WC_FETCH_ADD },
+	[IBV_WR_ATOMIC_WRITE] = { SINGLE(OP_ATOMIC_WRITE), TRAIT_ATOMIC_WRITE, SERVICES_RELIABLE,
+				  IBV_WC_ATOMIC_WRITE },
+	[WR_OPCODE_FLUSH] = { SINGLE(OP_FLUSH), TRAIT_FLUSH, SERVICES_RELIABLE, WC_OPCODE_FLUSH },
+	[IBV_WR_LOCAL_INV] = { { 0 }, TRAIT_LOCAL, SERVICES_CONNECTED, IBV_WC_LOCAL_INV },
+	[IBV_WR_BIND_MW] = { { 0 }, TRAIT_LOCAL, SERVICES_CONNECTED, IBV_WC_BIND_MW },
 };
 
 /* With its top bit set, a request's Q_Key stands for the QP's own. */
@@ -52,7 +64,9 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 		     !(request_table[head->opcode].services & SERVICE_BIT(qp->service))))
 		return refuse(refusal, -EINVAL, "this type of QP has no opcode %u", head->opcode);
 	if (unlikely(index - released >= qp->layout.sq.size))
-		return -ENOMEM;
+		return qp->verbs.qp_type == IBV_QPT_XRC_RECV
+			       ? refuse(refusal, -EINVAL, "an XRC receive QP has no send queue")
+			       : -ENOMEM;
 	wqe = qp_send_at(qp, index);
 	entry_stamp(&wqe->stamp, index);
 	wqe->opcode = head->opcode;
@@ -65,6 +79,8 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 	/* Until it has an address. */
 	if (qp->service == SERVICE_UD)
 		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	else
+		wqe->remote.srqn = 0;
 	*ret_wqe = wqe;
 	return 0;
 }
@@ -93,7 +109,8 @@ int wqe_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, 
 {
 	uint32_t room = qp->attr.cap.max_inline_data;
 
-	if (unlikely(!(request_table[wqe->opcode].traits & (TRAIT_SEND | TRAIT_WRITE))))
+	if (unlikely(!(request_table[wqe->opcode].traits &
+		       (TRAIT_SEND | TRAIT_WRITE | TRAIT_ATOMIC_WRITE))))
 		return refuse(refusal, -EINVAL, "only sends and writes can be inline");
 	if (unlikely(length > room || wqe->length > room - length))
 		return refuse(refusal, -EINVAL,
@@ -114,6 +131,19 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 	wqe->datagram.qpn = qpn & QPN_MASK;
 	wqe->datagram.qkey = qkey & QKEY_USE_OWN ? qp->attr.qkey : qkey;
 	wqe->status = IBV_WC_SUCCESS;
+	return 0;
+}
+
+int wqe_set_flush(struct send_wqe *wqe, size_t length, unsigned int placement, unsigned int level,
+		  struct refusal *refusal)
+{
+	if (!placement || placement & ~FLUSH_PLACEMENTS)
+		return refuse(refusal, -EINVAL, "%#x is no placement type of a flush", placement);
+	if (level > FLUSH_WHOLE_REGION)
+		return refuse(refusal, -EINVAL, "%u is no selectivity level of a flush", level);
+	wqe->immediate = level << FLUSH_LEVEL_SHIFT | placement;
+	/* As for any request, the requester reports one that is too long. */
+	wqe->length = level == FLUSH_RANGE ? MIN(length, (size_t)DEVICE_MESSAGE_MAX + 1) : 0;
 	return 0;
 }
 
@@ -142,6 +172,30 @@ static int set_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv_
 	return error;
 }
 
+/* For the requests that are rarer than sends, writes and reads. */
+static int set_operands(struct send_wqe *wqe, const struct ibv_send_wr *wr, struct refusal *refusal)
+{
+	switch (wqe->opcode) {
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+		wqe->remote.key = wr->wr.atomic.rkey;
+		wqe->remote.compare = wr->wr.atomic.compare_add;
+		wqe->remote.swap_add = wr->wr.atomic.swap;
+		return 0;
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		wqe->remote.key = wr->wr.atomic.rkey;
+		wqe->remote.compare = 0;
+		wqe->remote.swap_add = wr->wr.atomic.compare_add;
+		return 0;
+	case IBV_WR_BIND_MW:
+		return window_stage_bind(&wqe->bind, wr->bind_mw.mw, wr->bind_mw.rkey,
+					 &wr->bind_mw.bind_info, refusal);
+	case WR_OPCODE_FLUSH:
+		return refuse(refusal, -EINVAL, "a flush can be posted only with ibv_wr_flush");
+	default:
+		return 0;
+	}
+}
+
 static int stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 		      struct refusal *refusal)
 {
@@ -149,7 +203,8 @@ static int stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *
 	struct send_wqe *wqe;
 	int error = wqe_begin(qp, staged, &head, &wqe, refusal);
 
-	if (likely(!error))
+	/* Programs leave the data of a local request unset. */
+	if (likely(!error) && likely(!(request_table[wr->opcode].traits & TRAIT_LOCAL)))
 		error = set_data(qp, wqe, wr, refusal);
 	if (unlikely(error))
 		return error;
@@ -158,7 +213,9 @@ static int stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *
 					   wr->wr.ud.remote_qkey, refusal);
 	wqe->remote.address = wr->wr.rdma.remote_addr;
 	wqe->remote.key = wr->wr.rdma.rkey;
-	return 0;
+	if (qp->service == SERVICE_XRC)
+		wqe->remote.srqn = wr->qp_type.xrc.remote_srqn;
+	return likely(wr->opcode <= IBV_WR_RDMA_READ) ? 0 : set_operands(wqe, wr, refusal);
 }
 
 int qp_post_send(struct qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad,
@@ -205,7 +262,11 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 {
 	int error = 0;
 
-	if (unlikely(qp->state == IBV_QPS_RESET))
+	if (unlikely(qp->srq || qp->service == SERVICE_XRC))
+		error = refuse(refusal, -EINVAL,
+			       "QP %u has no receive queue of its own; post to an SRQ",
+			       qp->verbs.qp_num);
+	else if (unlikely(qp->state == IBV_QPS_RESET))
 		error = refuse(refusal, -EINVAL, "QP %u is in RESET", qp->verbs.qp_num);
 	while (wr && !error) {
 		error = post_one_recv(qp, wr, refusal);

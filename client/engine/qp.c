@@ -33,7 +33,17 @@ static const struct {
 
 enum packet_service service_of_qp_type(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_UD ? SERVICE_UD : SERVICE_RC;
+	switch (type) {
+	case IBV_QPT_UC:
+		return SERVICE_UC;
+	case IBV_QPT_UD:
+		return SERVICE_UD;
+	case IBV_QPT_XRC_SEND:
+	case IBV_QPT_XRC_RECV:
+		return SERVICE_XRC;
+	default:
+		return SERVICE_RC;
+	}
 }
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
@@ -41,8 +51,8 @@ void qp_raise(struct qp *qp, enum ibv_event_type type)
 	(void)event_queue_push(&qp->engine->events, type, qp, &qp->async_events);
 }
 
-static struct cq_entry *begin_completion(struct qp *qp, struct cq *cq, uint64_t wr_id,
-					 enum ibv_wc_status status)
+struct cq_entry *qp_begin_completion(struct qp *qp, struct cq *cq, uint64_t wr_id,
+				     enum ibv_wc_status status)
 {
 	struct cq_entry *entry = cq_begin(cq);
 
@@ -70,7 +80,7 @@ bool qp_complete_send(struct qp *qp, enum ibv_wc_status status)
 	if (status == IBV_WC_SUCCESS && !(wqe->flags & IBV_SEND_SIGNALED))
 		return true;
 
-	entry = begin_completion(qp, qp->send_cq, wqe->wr_id, status);
+	entry = qp_begin_completion(qp, qp->send_cq, wqe->wr_id, status);
 	if (unlikely(!entry))
 		return false;
 	entry->sq_release = index + 1;
@@ -78,19 +88,6 @@ bool qp_complete_send(struct qp *qp, enum ibv_wc_status status)
 	entry->byte_len = wqe->length;
 	cq_commit(qp->send_cq, entry, false);
 	return true;
-}
-
-struct cq_entry *qp_finish_receive(struct qp *qp, enum ibv_wc_status status)
-{
-	struct cq_entry *entry =
-		begin_completion(qp, qp->recv_cq, qp->responder.receive->wr_id, status);
-
-	qp->responder.receive = NULL;
-	index_advance(&qp->header->rq.cidx);
-	qp_count(qp, status == IBV_WC_SUCCESS ? COUNTER_RDMA_RECVS : COUNTER_RESP_CQE_ERROR, 1);
-	if (likely(entry))
-		entry->opcode = IBV_WC_RECV;
-	return entry;
 }
 
 static void stop_requester(struct qp *qp)
@@ -109,24 +106,21 @@ void qp_flush(struct qp *qp)
 		qp_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	qp->requester.next = index_get(&header->sq.cidx);
 	qp->requester.fresh = qp->requester.next;
-	if (qp->state != IBV_QPS_ERR)
-		return;
-
-	while (index_get(&header->rq.cidx) != index_get(&header->rq.pidx)) {
-		struct cq_entry *entry;
-
-		qp->responder.receive = qp_recv_at(qp, index_get(&header->rq.cidx));
-		entry = qp_finish_receive(qp, IBV_WC_WR_FLUSH_ERR);
-		if (entry)
-			cq_commit(qp->recv_cq, entry, false);
-	}
+	if (qp->state == IBV_QPS_ERR)
+		receives_flush(qp);
 }
 
 static void enter_state(struct qp *qp, enum ibv_qp_state state)
 {
+	bool entered = qp->state != state;
+
 	qp->state = state;
+	if (state != IBV_QPS_SQD)
+		qp->attr.sq_draining = false;
 	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE)
 		qp_flush(qp);
+	if (state == IBV_QPS_ERR && entered && qp->taken_receive)
+		qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 static void write_error_word(struct qp *qp, enum ibv_qp_state state, enum ibv_wc_status cause)
@@ -165,8 +159,8 @@ void qp_force_error(struct qp *qp, uint32_t generation)
 	qp->fatal_generation = generation;
 	if (generation != qp->generation || qp->state == IBV_QPS_ERR)
 		return;
-	enter_state(qp, IBV_QPS_ERR);
 	qp_raise(qp, IBV_EVENT_QP_FATAL);
+	enter_state(qp, IBV_QPS_ERR);
 }
 
 static void use_link(struct qp *qp, struct link *link)
@@ -195,10 +189,10 @@ static void reset(struct qp *qp)
 		engine_settle(qp->engine);
 	stop_requester(qp);
 	use_link(qp, NULL);
-	if (qp->state != IBV_QPS_RESET) {
+	if (qp->state != IBV_QPS_RESET && qp->send_cq)
 		cq_purge(qp->send_cq, qp);
+	if (qp->state != IBV_QPS_RESET && qp->recv_cq)
 		cq_purge(qp->recv_cq, qp);
-	}
 	index_set(&header->sq.cidx, index_get(&header->sq.pidx));
 	index_set(&header->sq_released, index_get(&header->sq.pidx));
 	index_set(&header->rq.cidx, index_get(&header->rq.pidx));
@@ -216,15 +210,26 @@ static void reset(struct qp *qp)
 
 int qp_attach(struct qp *qp)
 {
+	int error;
+
 	qp->service = service_of_qp_type(qp->verbs.qp_type);
+	if (qp->srq || qp->verbs.qp_type == IBV_QPT_XRC_RECV) {
+		qp->taken_receive = malloc(RECV_WQE_SIZE_MAX);
+		if (!qp->taken_receive)
+			return -ENOMEM;
+	}
 	reset(qp);
-	return idmap_add(&qp->engine->qps, qp->verbs.qp_num, qp);
+	error = idmap_add(&qp->engine->qps, qp->verbs.qp_num, qp);
+	if (error)
+		free(qp->taken_receive);
+	return error;
 }
 
 void qp_detach(struct qp *qp)
 {
 	reset(qp);
 	idmap_remove(&qp->engine->qps, qp->verbs.qp_num);
+	free(qp->taken_receive);
 }
 
 int qp_prepare_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
@@ -262,8 +267,10 @@ static void store_attributes(struct qp *qp, const struct ibv_qp_attr *attr, int 
 			       (const char *)attr + attr_members[i].offset, attr_members[i].size);
 	if (mask & IBV_QP_PATH_MTU)
 		qp->mtu_order = __builtin_ctz(mtu_to_bytes(attr->path_mtu));
-	if (mask & IBV_QP_RQ_PSN)
+	if (mask & IBV_QP_RQ_PSN) {
 		qp->header->rq_psn = attr->rq_psn & PSN_MASK;
+		qp->responder.executed_psn = attr->rq_psn - 1;
+	}
 	if (mask & IBV_QP_SQ_PSN) {
 		qp->header->sq_psn = attr->sq_psn & PSN_MASK;
 		requester->unacked_psn = qp->header->sq_psn;
@@ -287,6 +294,25 @@ static void change_state(struct qp *qp, enum ibv_qp_state state)
 	enter_state(qp, state);
 }
 
+void qp_check_drained(struct qp *qp)
+{
+	/* A datagram is never half sent. */
+	if (!qp->attr.sq_draining ||
+	    (qp->service != SERVICE_UD && index_get(&qp->header->sq.cidx) != qp->requester.fresh))
+		return;
+	qp->attr.sq_draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+static void start_draining(struct qp *qp, bool notify)
+{
+	enter_state(qp, IBV_QPS_SQD);
+	qp->attr.sq_draining = true;
+	qp->attr.en_sqd_async_notify = notify;
+	qp_check_drained(qp);
+}
+
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t generation,
 	       struct link *link)
 {
@@ -299,7 +325,9 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t
 	store_attributes(qp, attr, mask);
 	if (mask & IBV_QP_AV)
 		use_link(qp, link);
-	if (mask & IBV_QP_STATE)
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS)
+		start_draining(qp, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify);
+	else if (mask & IBV_QP_STATE)
 		change_state(qp, attr->qp_state);
 	requester_run(qp);
 }

@@ -7,6 +7,7 @@
 #include "client/engine/region.h"
 #include "client/engine/srq.h"
 #include "common/refusal.h"
+#include "proto/flush.h"
 #include "proto/packet.h"
 
 /* What the requester and the completer share. PSNs here run free, and are cut to 24 bits to send.
@@ -50,6 +51,10 @@ struct answer {
 	uint16_t kind;
 	uint32_t first_psn;
 	uint32_t msn;
+	/* What an atomic found. */
+	uint64_t original;
+	/* The range of a read; the others have none, and so use one PSN. */
+	uint32_t pdn;
 	uint32_t key;
 	uint32_t length;
 	uint64_t address;
@@ -69,7 +74,11 @@ struct responder {
 	/* The receive that the open message fills, or NULL; and the bytes placed so far. */
 	const struct recv_wqe *receive;
 	uint32_t offset;
-	/* The target of the open write. */
+	/* The SRQ that the open XRC message names. No QP holds it, so it may go at any time. */
+	uint32_t srqn;
+	/* The last PSN executed that was not a read's, which acknowledges a duplicate. */
+	uint32_t executed_psn;
+	/* The range of the open request. */
 	uint32_t key;
 	uint32_t length;
 	uint64_t address;
@@ -124,6 +133,8 @@ struct qp {
 
 	struct requester requester;
 	struct responder responder;
+	/* Room for a receive taken from an SRQ, whose entry is free at once; NULL without one. */
+	struct recv_wqe *taken_receive;
 	/* As last modified; cap has the sizes granted. */
 	struct ibv_qp_attr attr;
 };
@@ -159,6 +170,12 @@ static inline bool qp_is_reliable(const struct qp *qp)
 	return qp->service == SERVICE_RC || qp->service == SERVICE_XRC;
 }
 
+/* In SQD the requests that were started go on, but no new one starts. */
+static inline bool qp_may_transmit(const struct qp *qp)
+{
+	return likely(qp->state == IBV_QPS_RTS) || qp->state == IBV_QPS_SQD;
+}
+
 static inline void qp_count(const struct qp *qp, enum counter counter, uint64_t amount)
 {
 	qp->header->counters[counter] += amount;
@@ -171,11 +188,14 @@ static inline uint32_t qp_segment_size(const struct qp *qp)
 	return MAX(qp->link->segment_max, 1U << qp->mtu_order);
 }
 
-/* Counts as a wire would: a packet for each MTU, and no bytes for a GRH. */
+/* Counts as a wire would: a packet for each MTU, and no bytes for a GRH or another header. */
 static inline void qp_count_packet(const struct qp *qp, const struct packet *packet,
 				   enum counter packets, enum counter bytes)
 {
-	uint32_t length = packet->length - (qp->service == SERVICE_UD ? GRH_SIZE : 0);
+	uint32_t length = packet->length -
+			  (qp->service == SERVICE_UD
+				   ? GRH_SIZE
+				   : operation_table[packet->opcode & OP_MASK].header_length);
 
 	qp_count(qp, packets, psn_count(length, qp->mtu_order));
 	qp_count(qp, bytes, length);
@@ -209,8 +229,27 @@ void qp_flush(struct qp *qp);
 bool qp_complete_send(struct qp *qp, enum ibv_wc_status status);
 /* Fails the oldest send, and stops the QP as its service demands. */
 void qp_fail_send(struct qp *qp, enum ibv_wc_status status);
-/* Finishes the receive that the responder holds; returns its entry to commit, or NULL if lost. */
-struct cq_entry *qp_finish_receive(struct qp *qp, enum ibv_wc_status status);
+/* The entry to fill in and commit, or NULL if the CQ had no room. */
+struct cq_entry *qp_begin_completion(struct qp *qp, struct cq *cq, uint64_t wr_id,
+				     enum ibv_wc_status status);
+/* Call in SQD when requests have finished: reports the end of the drain, once. */
+void qp_check_drained(struct qp *qp);
+
+/* receive.c: the receive that the responder holds, from the QP's own queue or from an SRQ. */
+
+/* Where receives come from, and where they complete. NULL too if an XRC SRQ has gone. */
+struct srq *receive_srq(const struct qp *qp);
+struct cq *receive_cq(const struct qp *qp);
+/* False if none is posted. */
+bool receive_take(struct qp *qp);
+/* Returns the entry to fill in and commit to receive_cq(), or NULL if the completion is lost. */
+struct cq_entry *receive_finish(struct qp *qp, enum ibv_wc_status status);
+/* Both return false if a completion is lost. */
+bool receive_fail(struct qp *qp, enum ibv_wc_status status);
+/* Leaves the receive, if any, to the next message. An SRQ's cannot go back, and so fails. */
+bool receive_abandon(struct qp *qp, enum ibv_wc_status status);
+/* Flushes the one that is held, and all of the QP's own. */
+void receives_flush(struct qp *qp);
 
 /* post.c. A send is staged behind the `staged` others beyond pidx, which needs no lock. */
 struct wqe_head {
@@ -228,6 +267,8 @@ int wqe_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, 
 		   struct refusal *refusal);
 int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
 			uint32_t qkey, struct refusal *refusal);
+int wqe_set_flush(struct send_wqe *wqe, size_t length, unsigned int placement, unsigned int level,
+		  struct refusal *refusal);
 int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal);
 
 /* On failure *bad is the first request that was not posted. A full queue is normal, and has no
@@ -254,10 +295,11 @@ void completer_retire(struct qp *qp);
 void completer_start_timer(struct qp *qp);
 void completer_expire(struct timer *timer);
 
-/* responder.c and reply.c. */
+/* responder.c (see responder.h for its parts) and reply.c. */
 void responder_receive(struct qp *qp, const struct packet *packet, const char *payload);
 void reply_acknowledge(struct qp *qp, uint8_t syndrome, uint8_t flags, uint32_t psn);
-void reply_to_request(struct qp *qp, const struct packet *packet);
+/* Keeps the record of a request that was just executed, and queues its answer. */
+void reply_to_request(struct qp *qp, const struct answer *answer);
 void reply_to_duplicate(struct qp *qp, const struct packet *packet);
 /* Sends pending answers now; false if some are left. */
 bool reply_catch_up(struct qp *qp);

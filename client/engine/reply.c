@@ -2,8 +2,8 @@
  * What a reliable responder sends. Replies wait here until the link has room, so that receiving
  * never has to stop: first the answers, in order, then one acknowledgement for all the rest.
  */
-#include "client/engine/copy.h"
 #include "client/engine/qp.h"
+#include "client/engine/window.h"
 
 static const uint8_t read_responses[TRAIT_ONLY + 1] = {
 	[0] = OP_READ_RESPONSE_MIDDLE,
@@ -45,23 +45,14 @@ void reply_acknowledge(struct qp *qp, uint8_t syndrome, uint8_t flags, uint32_t 
 	queue_for_link(qp);
 }
 
-void reply_to_request(struct qp *qp, const struct packet *packet)
+void reply_to_request(struct qp *qp, const struct answer *answer)
 {
 	struct responder *responder = &qp->responder;
 
 	/* The oldest record makes way, even if a stale duplicate has asked for it again. */
 	if (responder->answers_end - responder->answers_pending >= responder->answers_size)
 		responder->answers_pending++;
-	*answer_at(responder, responder->answers_end++) = (struct answer){
-		.kind = TRAIT_READ,
-		.first_psn = packet->psn,
-		.msn = qp->header->msn,
-		.key = packet->remote.key,
-		.length = packet->remote.length,
-		.address = packet->remote.address,
-		.pending = true,
-		.end = packet->remote.length,
-	};
+	*answer_at(responder, responder->answers_end++) = *answer;
 	/* The answer acknowledges all before it. */
 	responder->ack_pending = false;
 	queue_for_link(qp);
@@ -90,7 +81,7 @@ void reply_to_duplicate(struct qp *qp, const struct packet *packet)
 	if (!(kind & TRAIT_ANSWERED)) {
 		/* A NAK that is still waiting says as much, and more. */
 		if (!responder->ack_pending || responder->ack_syndrome == SYNDROME_ACK)
-			reply_acknowledge(qp, SYNDROME_ACK, 0, qp->header->rq_psn - 1);
+			reply_acknowledge(qp, SYNDROME_ACK, 0, responder->executed_psn);
 		return;
 	}
 	for (uint32_t age = 1; age <= responder->answers_size; age++) {
@@ -99,7 +90,7 @@ void reply_to_duplicate(struct qp *qp, const struct packet *packet)
 		if (answer->kind != kind || psn_distance(answer->first_psn, packet->psn) >=
 						    psn_count(answer->length, qp->mtu_order))
 			continue;
-		if (!replay_read(qp, answer, packet))
+		if (kind == TRAIT_READ && !replay_read(qp, answer, packet))
 			return;
 		answer->pending = true;
 		if (age > responder->answers_end - responder->answers_pending)
@@ -109,8 +100,21 @@ void reply_to_duplicate(struct qp *qp, const struct packet *packet)
 	}
 }
 
-/* Sends the next packet of a read's answer, and returns its length; -1 if there is no room. */
-static int send_read_response(struct qp *qp, struct answer *answer)
+/* The key may have been withdrawn since the request. */
+static bool read_memory(const struct qp *qp, const struct answer *answer, char *to, uint32_t length)
+{
+	const struct key_user user = { answer->pdn, qp->verbs.qp_num };
+	const struct region *region = remote_key_find(qp->engine, answer->key, user, 0);
+	const char *source = region_range(region, answer->address + answer->offset, length);
+
+	return source && region_read(region, to, source, length);
+}
+
+/*
+ * Sends the next packet of an answer, and returns its length; -1 if there is no room. An atomic
+ * write and a flush are answered as an empty read is.
+ */
+static int send_answer(struct qp *qp, struct answer *answer)
 {
 	uint32_t length = MIN(answer->end - answer->offset, qp_segment_size(qp));
 	bool last = answer->offset + length == answer->end;
@@ -121,18 +125,15 @@ static int send_read_response(struct qp *qp, struct answer *answer)
 
 	if (!link_reserve(qp->link, length, &space))
 		return -1;
-	if (length) {
-		/* The key may have been withdrawn since the request. */
-		const struct region *region = region_find(qp->engine, answer->key, qp->pdn, 0);
-		const char *source = region_range(region, answer->address + answer->offset, length);
-
-		if (unlikely(!source)) {
-			qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, 1);
-			reply_acknowledge(qp, SYNDROME_ACCESS, 0, psn);
-			qp_fail(qp, IBV_WC_REM_ACCESS_ERR);
-			return 0;
-		}
-		copy_payload(space.payload, source, length);
+	if (length && unlikely(!read_memory(qp, answer, space.payload, length))) {
+		qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, 1);
+		reply_acknowledge(qp, SYNDROME_ACCESS, 0, psn);
+		qp_fail(qp, IBV_WC_REM_ACCESS_ERR);
+		return 0;
+	}
+	if (answer->kind == TRAIT_ATOMIC) {
+		packet.opcode = qp->service | OP_ATOMIC_ACKNOWLEDGE;
+		packet.original = answer->original;
 	}
 	packet.length = length;
 	qp_transmit(qp, qp->link, &space, &packet);
@@ -157,7 +158,7 @@ static enum turn send_answers(struct qp *qp)
 		}
 		if (bytes >= TURN_BYTES)
 			return TURN_OVER;
-		length = send_read_response(qp, answer);
+		length = send_answer(qp, answer);
 		if (length < 0)
 			return TURN_NO_ROOM;
 		bytes += length;

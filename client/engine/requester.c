@@ -1,5 +1,6 @@
 /* The requester of a connected QP turns its send queue into packets. */
 #include "client/engine/qp.h"
+#include "client/engine/window.h"
 
 /* On a wire the window would close without acknowledgements in mid-message. */
 enum {
@@ -17,25 +18,69 @@ bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	return true;
 }
 
-/* Gives the next request its PSNs; false if it has to wait for earlier ones to finish. */
+/* An atomic's result may go to a larger buffer, of which it takes the first bytes. */
+static void check_answered(const struct qp *qp, struct send_wqe *wqe, unsigned int traits)
+{
+	if (!qp->attr.max_rd_atomic)
+		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	else if ((traits & TRAIT_ATOMIC_WRITE && wqe->length != ATOMIC_SIZE) ||
+		 (traits & TRAIT_ATOMIC && wqe->length < ATOMIC_SIZE))
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	else if (traits & TRAIT_ATOMIC)
+		wqe->length = ATOMIC_SIZE;
+}
+
+static uint32_t psns_needed(const struct qp *qp, const struct send_wqe *wqe, unsigned int traits)
+{
+	if (unlikely(wqe->status != IBV_WC_SUCCESS || traits & TRAIT_LOCAL))
+		return 0;
+	return unlikely(traits & TRAIT_FLUSH) ? 1 : psn_count(wqe->length, qp->mtu_order);
+}
+
+/* A fence waits for the answers that are due; that of a local invalidate, for everything. */
+static bool is_fenced(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (likely(!(wqe->flags & IBV_SEND_FENCE)))
+		return false;
+	if (wqe->opcode == IBV_WR_LOCAL_INV)
+		return qp->requester.unacked_psn != qp->requester.fresh_psn;
+	return qp->requester.answers_due;
+}
+
+static enum ibv_wc_status execute_locally(struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct key_user user = { qp->pdn, qp->verbs.qp_num };
+	bool done = wqe->opcode == IBV_WR_BIND_MW
+			    ? window_bind(qp->engine, &wqe->bind, user)
+			    : key_invalidate(qp->engine, wqe->immediate, user, INVALIDATE_LOCAL);
+
+	return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+}
+
+/*
+ * Gives the next request its PSNs; false if it has to wait for earlier ones to finish. This
+ * happens once, however often the requester goes back, so a local request takes effect here.
+ */
 static bool start_request(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
-	bool answered = request_table[wqe->opcode].traits & TRAIT_ANSWERED;
-	uint32_t count = psn_count(wqe->length, qp->mtu_order);
+	unsigned int traits = request_table[wqe->opcode].traits;
+	bool answered = traits & TRAIT_ANSWERED;
+	uint32_t count;
 
+	if (unlikely(qp->state == IBV_QPS_SQD) || is_fenced(qp, wqe))
+		return false;
 	if (unlikely(wqe->length > DEVICE_MESSAGE_MAX))
 		wqe->status = IBV_WC_LOC_LEN_ERR;
-	if (unlikely(answered && !qp->attr.max_rd_atomic))
-		wqe->status = IBV_WC_LOC_QP_OP_ERR;
-	if (unlikely(wqe->status != IBV_WC_SUCCESS))
-		count = 0;
-	else if (answered && requester->answers_due >= qp->attr.max_rd_atomic)
-		return false;
-	if (wqe->flags & IBV_SEND_FENCE && requester->answers_due)
+	else if (answered)
+		check_answered(qp, wqe, traits);
+	count = psns_needed(qp, wqe, traits);
+	if (answered && count && requester->answers_due >= qp->attr.max_rd_atomic)
 		return false;
 	if (unlikely(requester->fresh_psn + count - requester->unacked_psn > PSN_WINDOW))
 		return false;
+	if (unlikely(traits & TRAIT_LOCAL) && wqe->status == IBV_WC_SUCCESS)
+		wqe->status = execute_locally(qp, wqe);
 
 	wqe->first_psn = requester->fresh_psn;
 	wqe->psn_count = count;
@@ -59,31 +104,65 @@ static void note_sent(struct qp *qp, const struct send_wqe *wqe, uint32_t count)
 		requester->unacked_psn = requester->psn;
 }
 
+/* The payload of the next packet, with `left` bytes of the request to go. */
+static uint32_t payload_length(const struct qp *qp, unsigned int traits, uint32_t left)
+{
+	if (likely(!(traits & (TRAIT_READ | TRAIT_ATOMIC | TRAIT_FLUSH))))
+		return MIN(left, qp_segment_size(qp));
+	return traits & TRAIT_ATOMIC ? sizeof(struct atomic_operands) : 0;
+}
+
+static bool fill_payload(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,
+			 uint32_t length)
+{
+	if (unlikely(request_table[wqe->opcode].traits & TRAIT_ATOMIC)) {
+		const struct atomic_operands operands = { wqe->remote.swap_add,
+							  wqe->remote.compare };
+
+		memcpy(to, &operands, sizeof(operands));
+		return true;
+	}
+	return requester_gather(qp, wqe, offset, to, length);
+}
+
+static uint8_t packet_flags(const struct qp *qp, const struct send_wqe *wqe, bool last,
+			    uint32_t count)
+{
+	uint8_t flags = last && wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0;
+
+	if (qp->service != SERVICE_UC &&
+	    (last || qp->requester.psn % ACK_REQUEST_INTERVAL + count >= ACK_REQUEST_INTERVAL))
+		flags |= PACKET_ACK_REQUEST;
+	return flags;
+}
+
 /* Sends the packet at the requester's PSN, and returns its length; -1 if there is no room. */
 static int send_packet(struct qp *qp, struct send_wqe *wqe)
 {
 	const struct request_info *info = &request_table[wqe->opcode];
 	struct requester *requester = &qp->requester;
-	uint32_t offset = (requester->psn - wqe->first_psn) << qp->mtu_order;
+	uint32_t done = requester->psn - wqe->first_psn;
+	uint32_t offset = done << qp->mtu_order;
 	uint32_t left = wqe->length - offset;
-	bool answered = info->traits & TRAIT_ANSWERED;
-	uint32_t length = answered ? 0 : MIN(left, qp_segment_size(qp));
-	uint32_t count = psn_count(answered ? left : length, qp->mtu_order);
-	unsigned int position =
-		(offset ? 0 : TRAIT_FIRST) | (answered || length == left ? TRAIT_LAST : 0);
+	uint32_t length = payload_length(qp, info->traits, left);
+	bool last = info->traits & TRAIT_ANSWERED || length == left;
+	uint32_t count = last ? wqe->psn_count - done : length >> qp->mtu_order;
+	unsigned int position = (offset ? 0 : TRAIT_FIRST) | (last ? TRAIT_LAST : 0);
 	struct packet packet = {
 		.opcode = qp->service | info->operations[position],
+		.flags = packet_flags(qp, wqe, last, count),
 		.mtu_order = qp->mtu_order,
 		.qpn = qp->attr.dest_qp_num,
 		.psn = requester->psn & PSN_MASK,
 		.length = length,
 		.immediate = wqe->immediate,
+		.srqn = wqe->remote.srqn,
 	};
 	struct ring_space space;
 
 	if (!link_reserve(qp->link, length, &space))
 		return -1;
-	if (unlikely(!requester_gather(qp, wqe, offset, space.payload, length))) {
+	if (unlikely(!fill_payload(qp, wqe, offset, space.payload, length))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return 0;
 	}
@@ -92,11 +171,6 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 		packet.remote.key = wqe->remote.key;
 		packet.remote.length = left;
 	}
-	if (position & TRAIT_LAST && wqe->flags & IBV_SEND_SOLICITED)
-		packet.flags |= PACKET_SOLICITED;
-	if (position & TRAIT_LAST ||
-	    requester->psn % ACK_REQUEST_INTERVAL + count >= ACK_REQUEST_INTERVAL)
-		packet.flags |= PACKET_ACK_REQUEST;
 	qp_transmit(qp, qp->link, &space, &packet);
 	requester->link_written = qp->link->ring.written;
 	note_sent(qp, wqe, count);
@@ -107,15 +181,20 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 static struct send_wqe *next_request(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
-	struct send_wqe *wqe;
 
-	if (requester->next == index_get(&qp->header->sq.pidx) || requester->rnr_waiting)
-		return NULL;
-	wqe = qp_send_at(qp, requester->next);
-	if (requester->next == requester->fresh && !start_request(qp, wqe))
-		return NULL;
-	/* A local error is reported in order, once all before it are done. */
-	return likely(wqe->status == IBV_WC_SUCCESS) ? wqe : NULL;
+	while (requester->next != index_get(&qp->header->sq.pidx) && !requester->rnr_waiting) {
+		struct send_wqe *wqe = qp_send_at(qp, requester->next);
+
+		if (requester->next == requester->fresh && !start_request(qp, wqe))
+			return NULL;
+		/* A local error is reported in order, once all before it are done. */
+		if (unlikely(wqe->status != IBV_WC_SUCCESS))
+			return NULL;
+		if (likely(wqe->psn_count))
+			return wqe;
+		requester->next++;
+	}
+	return NULL;
 }
 
 static enum turn send_some(struct qp *qp)
@@ -148,31 +227,41 @@ static enum turn take_turn(struct sender *sender)
 	struct qp *qp = container_of(sender, struct qp, requester.sender);
 	enum turn turn;
 
-	if (unlikely(qp->state != IBV_QPS_RTS))
+	if (!qp_may_transmit(qp))
 		return TURN_DONE;
 	turn = send_some(qp);
 	completer_retire(qp);
-	if (unlikely(qp->state != IBV_QPS_RTS))
+	if (!qp_may_transmit(qp))
 		return TURN_DONE;
 	if (qp_is_reliable(qp) && !qp->requester.timer.deadline)
 		completer_start_timer(qp);
 	return turn;
 }
 
+/* With the peer gone no retry could succeed, so the program need not wait for them all. */
+static void give_up(struct qp *qp)
+{
+	/* Local requests need no peer. */
+	next_request(qp);
+	completer_retire(qp);
+	if (index_get(&qp->header->sq.cidx) == qp->requester.fresh)
+		return;
+	qp_count(qp, COUNTER_RETRY_EXCEEDED_ERR, 1);
+	qp_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+}
+
 void requester_run(struct qp *qp)
 {
 	struct sender *sender = &qp->requester.sender;
 
-	if (unlikely(qp->state != IBV_QPS_RTS) ||
+	if (!qp_may_transmit(qp) ||
 	    index_get(&qp->header->sq.cidx) == index_get(&qp->header->sq.pidx))
 		return;
 	if (!qp->link) {
 		if (!sender->queue)
 			sender->take_turn(sender);
 	} else if (unlikely(qp->link->state == LINK_DOWN) && qp_is_reliable(qp)) {
-		/* No retry could succeed, so the program need not wait for them all. */
-		qp_count(qp, COUNTER_RETRY_EXCEEDED_ERR, 1);
-		qp_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+		give_up(qp);
 	} else {
 		link_send(qp->link, &qp->link->requesters, sender);
 	}

@@ -1,53 +1,24 @@
-/*
- * The responder executes requests. A packet goes through a row of short steps, any of which may
- * end it with an outcome; one table then says what each outcome means for the peer, the receive
- * and the QP.
- */
-#include "client/engine/copy.h"
-#include "client/engine/qp.h"
+/* The responder's row of steps, and the checks that come first in it. They change no memory. */
+#include "client/engine/responder.h"
 
-enum outcome {
-	GO_ON,
-	/* Nothing more to do, and no reply. */
-	DROPPED,
-	DUPLICATE,
-	OUT_OF_SEQUENCE,
-	/* Earlier answers have yet to leave; the peer is asked to send this again after them. */
-	BUSY,
-	NOT_READY,
-	INVALID,
-	BAD_LENGTH,
-	NO_ACCESS,
-	BAD_RECEIVE,
-	CQ_OVERRUN,
-};
+static enum outcome check_reliable_psn(struct request *request, uint32_t distance)
+{
+	if (distance >= PSN_WINDOW)
+		return DUPLICATE;
+	/* One NAK for each gap. */
+	return request->responder->dropping ? DROPPED : OUT_OF_SEQUENCE;
+}
 
-struct request {
-	struct qp *qp;
-	struct responder *responder;
-	const struct packet *packet;
-	const char *payload;
-	unsigned int traits;
-	/* Where a write's payload goes. */
-	char *target;
-};
-
-enum {
-	NO_EVENT = -1
-};
-
-/* The outcomes that move a reliable QP to ERR. The event is raised only if no receive can tell. */
-static const struct fatal_outcome {
-	uint8_t syndrome;
-	enum ibv_wc_status status;
-	int event;
-} fatal_outcomes[] = {
-	[INVALID] = { SYNDROME_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR },
-	[BAD_LENGTH] = { SYNDROME_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR },
-	[NO_ACCESS] = { SYNDROME_ACCESS, IBV_WC_REM_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR },
-	[BAD_RECEIVE] = { SYNDROME_OPERATION, IBV_WC_LOC_QP_OP_ERR, NO_EVENT },
-	[CQ_OVERRUN] = { 0, IBV_WC_GENERAL_ERR, NO_EVENT },
-};
+/* What is missing will never come, so the open message is lost; any new one may begin. */
+static enum outcome check_unreliable_psn(struct request *request)
+{
+	if (!request->responder->dropping)
+		responder_conclude(request->qp, request->packet, OUT_OF_SEQUENCE);
+	if (!(request->traits & TRAIT_FIRST) || request->qp->state == IBV_QPS_ERR)
+		return DROPPED;
+	request->responder->dropping = false;
+	return GO_ON;
+}
 
 static enum outcome check_psn(struct request *request)
 {
@@ -56,14 +27,13 @@ static enum outcome check_psn(struct request *request)
 
 	if (qp->service == SERVICE_UD)
 		return GO_ON;
-	if (likely(distance == 0)) {
-		request->responder->dropping = false;
-		return GO_ON;
-	}
-	if (distance >= PSN_WINDOW)
-		return DUPLICATE;
-	/* One NAK for each gap. */
-	return request->responder->dropping ? DROPPED : OUT_OF_SEQUENCE;
+	if (qp->service == SERVICE_UC)
+		return distance || request->responder->dropping ? check_unreliable_psn(request)
+								: GO_ON;
+	if (unlikely(distance))
+		return check_reliable_psn(request, distance);
+	request->responder->dropping = false;
+	return GO_ON;
 }
 
 static enum outcome catch_up(struct qp *qp)
@@ -73,7 +43,7 @@ static enum outcome catch_up(struct qp *qp)
 	return qp->state == IBV_QPS_ERR ? DROPPED : GO_ON;
 }
 
-/* A write or a send must not overtake the reading of memory that was asked for before it. */
+/* Nothing that changes memory may overtake the reading of it that was asked for before. */
 static enum outcome wait_for_answers(struct request *request)
 {
 	const struct responder *responder = request->responder;
@@ -91,25 +61,56 @@ static enum outcome check_sequence(struct request *request)
 	return likely(request->responder->open_kind == expected) ? GO_ON : INVALID;
 }
 
+/* Every packet of an XRC message names the same SRQ, which must be of the QP's domain. */
+static enum outcome check_domain(struct request *request)
+{
+	const struct qp *qp = request->qp;
+	const struct srq *srq;
+
+	if (likely(qp->service != SERVICE_XRC))
+		return GO_ON;
+	if (request->traits & TRAIT_FIRST)
+		request->responder->srqn = request->packet->srqn;
+	srq = receive_srq(qp);
+	if (!srq || request->responder->srqn != request->packet->srqn)
+		return INVALID;
+	request->pdn = srq->pdn;
+	return GO_ON;
+}
+
 static uint32_t rights_needed(const struct request *request)
 {
-	if (request->traits & TRAIT_WRITE)
+	if (request->traits & TRAIT_SEND)
+		return 0;
+	if (request->traits & (TRAIT_WRITE | TRAIT_ATOMIC_WRITE))
 		return IBV_ACCESS_REMOTE_WRITE;
-	return request->traits & TRAIT_READ ? IBV_ACCESS_REMOTE_READ : 0;
+	if (request->traits & TRAIT_READ)
+		return IBV_ACCESS_REMOTE_READ;
+	return request->traits & TRAIT_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC
+					      : flush_rights(request->packet);
+}
+
+static bool is_known_flush(const struct packet *packet)
+{
+	unsigned int placement = packet->immediate & FLUSH_PLACEMENT_MASK;
+
+	return placement && !(placement & ~FLUSH_PLACEMENTS) &&
+	       flush_level(packet) <= FLUSH_WHOLE_REGION;
 }
 
 static enum outcome check_rights(struct request *request)
 {
 	uint32_t needed = rights_needed(request);
 
+	if (unlikely(request->traits & TRAIT_FLUSH) && !is_known_flush(request->packet))
+		return INVALID;
 	return likely((request->qp->attr.qp_access_flags & needed) == needed) ? GO_ON : INVALID;
 }
 
 static enum outcome take_resources(struct request *request)
 {
-	struct responder *responder = request->responder;
+	const struct responder *responder = request->responder;
 	struct qp *qp = request->qp;
-	const struct ring_indices *rq = &qp->header->rq;
 
 	if (request->traits & TRAIT_ANSWERED) {
 		if (!qp->attr.max_dest_rd_atomic)
@@ -121,212 +122,88 @@ static enum outcome take_resources(struct request *request)
 	}
 	if (responder->receive || !(request->traits & (TRAIT_SEND | TRAIT_IMMEDIATE)))
 		return GO_ON;
-	if (unlikely(index_get(&rq->cidx) == index_get(&rq->pidx)))
-		return NOT_READY;
-	responder->receive = qp_recv_at(qp, index_get(&rq->cidx));
-	return GO_ON;
+	return likely(receive_take(qp)) ? GO_ON : NOT_READY;
 }
 
-static void open_message(struct request *request)
+static enum outcome open_message(struct request *request)
 {
 	struct responder *responder = request->responder;
+	const struct packet *packet = request->packet;
 
+	if (!(request->traits & TRAIT_FIRST))
+		return GO_ON;
 	responder->offset = 0;
 	if (request->traits & TRAIT_SEND)
-		return;
-	responder->address = request->packet->remote.address;
-	responder->key = request->packet->remote.key;
-	responder->length = request->packet->remote.length;
+		return GO_ON;
+	responder->address = packet->remote.address;
+	responder->key = packet->remote.key;
+	responder->length = request->traits & TRAIT_ATOMIC ? ATOMIC_SIZE : packet->remote.length;
+	return likely(responder->length <= DEVICE_MESSAGE_MAX) ? GO_ON : BAD_LENGTH;
+}
+
+static bool length_is_right(const struct request *request)
+{
+	const struct responder *responder = request->responder;
+	const struct packet *packet = request->packet;
+	uint64_t end = (uint64_t)responder->offset + packet->length;
+
+	if (request->traits & TRAIT_SEND)
+		return end <= MIN(responder->receive->length, DEVICE_MESSAGE_MAX);
+	if (request->traits & TRAIT_WRITE)
+		return request->traits & TRAIT_LAST ? end == responder->length
+						    : end < responder->length;
+	if (request->traits & TRAIT_ATOMIC_WRITE)
+		return packet->length == ATOMIC_SIZE && responder->length == ATOMIC_SIZE;
+	return packet->length == operation_table[packet->opcode & OP_MASK].header_length;
 }
 
 static enum outcome check_length(struct request *request)
 {
-	const struct responder *responder = request->responder;
-	const struct packet *packet = request->packet;
-	uint64_t end;
-
-	if (request->traits & TRAIT_FIRST)
-		open_message(request);
-	end = (uint64_t)responder->offset + packet->length;
 	if (request->qp->service != SERVICE_UD &&
-	    unlikely(!packet_fits_mtu(packet, request->traits, request->qp->mtu_order)))
+	    unlikely(!packet_fits_mtu(request->packet, request->traits, request->qp->mtu_order)))
 		return BAD_LENGTH;
-	if (request->traits & TRAIT_SEND)
-		return likely(end <= MIN(responder->receive->length, DEVICE_MESSAGE_MAX))
-			       ? GO_ON
-			       : BAD_LENGTH;
-	if (responder->length > DEVICE_MESSAGE_MAX)
-		return BAD_LENGTH;
-	if (request->traits & TRAIT_READ)
-		return packet->length ? BAD_LENGTH : GO_ON;
-	if (request->traits & TRAIT_LAST)
-		return end == responder->length ? GO_ON : BAD_LENGTH;
-	return end < responder->length ? GO_ON : BAD_LENGTH;
+	return likely(length_is_right(request)) ? GO_ON : BAD_LENGTH;
 }
 
 /* Afresh for each packet, and for all that is left of the message. */
 static enum outcome check_key(struct request *request)
 {
 	const struct responder *responder = request->responder;
-	const struct qp *qp = request->qp;
-	const struct region *region;
+	const struct engine *engine = request->qp->engine;
 
-	if (request->traits & TRAIT_SEND || !responder->length)
+	if (request->traits & TRAIT_SEND)
 		return GO_ON;
-	region = region_find(qp->engine, responder->key, qp->pdn, rights_needed(request));
-	request->target = region_range(region, responder->address + responder->offset,
+	if (unlikely(request->traits & TRAIT_FLUSH)) {
+		/* A window is no whole region. */
+		if (flush_level(request->packet) == FLUSH_WHOLE_REGION) {
+			request->region = region_find(engine, responder->key, request->pdn,
+						      rights_needed(request));
+			return request->region ? GO_ON : NO_ACCESS;
+		}
+	} else if (!responder->length) {
+		return GO_ON;
+	}
+	request->region = remote_key_find(engine, responder->key, request_key_user(request),
+					  rights_needed(request));
+	request->target = region_range(request->region, responder->address + responder->offset,
 				       responder->length - responder->offset);
 	return likely(request->target) ? GO_ON : NO_ACCESS;
 }
 
-static enum outcome execute(struct request *request)
+/* A region's addresses need not be aligned as its memory is, so both are looked at. */
+static enum outcome check_alignment(struct request *request)
 {
-	struct responder *responder = request->responder;
-	uint32_t length = request->packet->length;
-	struct qp *qp = request->qp;
-
-	if (request->traits & TRAIT_SEND) {
-		const struct sge_list list = { responder->receive->sges,
-					       responder->receive->sge_count, qp->pdn };
-
-		if (unlikely(!sge_scatter(qp->engine, &list, responder->offset, request->payload,
-					  length)))
-			return BAD_RECEIVE;
-	} else if (request->traits & TRAIT_WRITE) {
-		if (request->target)
-			copy_in_order(request->target, request->payload, length);
-		qp_count(qp, COUNTER_RX_WRITE_REQUESTS, !!(request->traits & TRAIT_LAST));
-	} else {
-		qp_count(qp, COUNTER_RX_READ_REQUESTS, 1);
-	}
-	responder->offset += length;
-	return GO_ON;
-}
-
-static enum outcome complete(struct request *request)
-{
-	const struct packet *packet = request->packet;
-	struct qp *qp = request->qp;
-	struct cq_entry *entry;
-
-	if (!(request->traits & TRAIT_LAST) || !(request->traits & (TRAIT_SEND | TRAIT_IMMEDIATE)))
+	if (likely(!(request->traits & (TRAIT_ATOMIC | TRAIT_ATOMIC_WRITE))))
 		return GO_ON;
-	entry = qp_finish_receive(qp, IBV_WC_SUCCESS);
-	if (unlikely(!entry))
-		return CQ_OVERRUN;
-	entry->byte_len = request->responder->offset;
-	if (request->traits & TRAIT_WRITE)
-		entry->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-	if (request->traits & TRAIT_IMMEDIATE) {
-		entry->flags |= IBV_WC_WITH_IMM;
-		entry->immediate = packet->immediate;
-	}
-	if (qp->service == SERVICE_UD) {
-		entry->flags |= IBV_WC_GRH;
-		entry->source_qpn = packet->datagram.source_qpn & QPN_MASK;
-	} else {
-		entry->source_qpn = qp->attr.dest_qp_num;
-	}
-	cq_commit(qp->recv_cq, entry, packet->flags & PACKET_SOLICITED);
-	return GO_ON;
-}
-
-static enum outcome acknowledge(struct request *request)
-{
-	const struct packet *packet = request->packet;
-	struct qp *qp = request->qp;
-	struct qp_header *header = qp->header;
-	uint32_t length = request->traits & TRAIT_READ ? packet->remote.length : packet->length;
-
-	request->responder->open_kind =
-		request->traits & TRAIT_LAST ? 0 : request->traits & TRAIT_KIND;
-	if (request->traits & TRAIT_LAST)
-		header->msn = (header->msn + 1) & PSN_MASK;
-	if (qp->service == SERVICE_UD)
-		return GO_ON;
-	header->rq_psn = (packet->psn + psn_count(length, qp->mtu_order)) & PSN_MASK;
-	if (request->traits & TRAIT_ANSWERED)
-		reply_to_request(qp, packet);
-	else if (packet->flags & PACKET_ACK_REQUEST)
-		reply_acknowledge(qp, SYNDROME_ACK, 0, header->rq_psn - 1);
-	return GO_ON;
+	return (request->responder->address | (uintptr_t)request->target) % ATOMIC_SIZE ? INVALID
+											: GO_ON;
 }
 
 static enum outcome (*const steps[])(struct request *request) = {
-	check_psn,    wait_for_answers, check_sequence, check_rights, take_resources,
-	check_length, check_key,	execute,	complete,     acknowledge,
+	check_psn,	 wait_for_answers,   check_sequence,   check_domain,	    check_rights,
+	take_resources,	 open_message,	     check_length,     check_key,	    check_alignment,
+	request_execute, request_invalidate, request_complete, request_acknowledge,
 };
-
-static void fail(struct qp *qp, enum outcome outcome)
-{
-	const struct fatal_outcome *fatal = &fatal_outcomes[outcome];
-	bool held = qp->responder.receive;
-
-	if (outcome == NO_ACCESS)
-		qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, 1);
-	if (fatal->syndrome && qp_is_reliable(qp))
-		reply_acknowledge(qp, fatal->syndrome, 0, qp->header->rq_psn);
-	if (held) {
-		struct cq_entry *entry = qp_finish_receive(qp, fatal->status);
-
-		if (entry)
-			cq_commit(qp->recv_cq, entry, false);
-	}
-	qp_fail(qp, fatal->status);
-	if (!held && fatal->event != NO_EVENT)
-		qp_raise(qp, fatal->event);
-}
-
-static void refuse_for_now(struct qp *qp, uint8_t syndrome, uint8_t flags)
-{
-	qp->responder.dropping = true;
-	reply_acknowledge(qp, syndrome, flags, qp->header->rq_psn);
-}
-
-static void conclude_reliably(const struct request *request, enum outcome outcome)
-{
-	struct qp *qp = request->qp;
-
-	/* An error must not cut short the answers to good requests before it. */
-	if (outcome >= INVALID && request->traits & TRAIT_ANSWERED && !reply_catch_up(qp))
-		outcome = BUSY;
-	if (qp->state == IBV_QPS_ERR)
-		return;
-
-	switch (outcome) {
-	case DROPPED:
-		break;
-	case DUPLICATE:
-		qp_count(qp, COUNTER_DUPLICATE_REQUEST, 1);
-		reply_to_duplicate(qp, request->packet);
-		break;
-	case OUT_OF_SEQUENCE:
-		qp_count(qp, COUNTER_OUT_OF_SEQ_REQUEST, 1);
-		refuse_for_now(qp, SYNDROME_SEQUENCE, 0);
-		break;
-	case BUSY:
-		refuse_for_now(qp, SYNDROME_SEQUENCE, PACKET_BUSY);
-		break;
-	case NOT_READY:
-		qp_count(qp, COUNTER_SEND_RNR_ERR, 1);
-		refuse_for_now(qp, SYNDROME_RNR | qp->attr.min_rnr_timer, 0);
-		break;
-	default:
-		fail(qp, outcome);
-	}
-}
-
-/* Without replies, a bad message is dropped and its receive is used again. */
-static void conclude_unreliably(const struct request *request, enum outcome outcome)
-{
-	if (outcome == BAD_RECEIVE || outcome == CQ_OVERRUN) {
-		fail(request->qp, outcome);
-		return;
-	}
-	if (outcome == BAD_LENGTH)
-		qp_count(request->qp, COUNTER_DROP_MALFORMED, 1);
-	request->responder->receive = NULL;
-}
 
 void responder_receive(struct qp *qp, const struct packet *packet, const char *payload)
 {
@@ -336,6 +213,7 @@ void responder_receive(struct qp *qp, const struct packet *packet, const char *p
 		.packet = packet,
 		.payload = payload,
 		.traits = operation_table[packet->opcode & OP_MASK].traits,
+		.pdn = qp->pdn,
 	};
 	enum outcome outcome = GO_ON;
 
@@ -346,12 +224,6 @@ void responder_receive(struct qp *qp, const struct packet *packet, const char *p
 		if (unlikely(outcome != GO_ON))
 			break;
 	}
-	if (likely(outcome == GO_ON))
-		return;
-	if (outcome == NOT_READY)
-		qp_count(qp, COUNTER_OUT_OF_BUFFER, 1);
-	if (qp_is_reliable(qp))
-		conclude_reliably(&request, outcome);
-	else
-		conclude_unreliably(&request, outcome);
+	if (unlikely(outcome != GO_ON))
+		responder_conclude(qp, packet, outcome);
 }

@@ -1,6 +1,7 @@
 /* Posting work requests: as lists, and one field at a time through the ibv_wr_* calls. */
 #include <inttypes.h>
 
+#include "client/engine/window.h"
 #include "client/verbs/verbs.h"
 
 int verbs_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -138,6 +139,80 @@ static void wr_rdma_read(struct ibv_qp_ex *extended, uint32_t key, uint64_t addr
 	begin_remote(extended, IBV_WR_RDMA_READ, key, address, 0);
 }
 
+static void wr_send_inv(struct ibv_qp_ex *extended, uint32_t key)
+{
+	begin(extended, IBV_WR_SEND_WITH_INV, key);
+}
+
+static void wr_local_inv(struct ibv_qp_ex *extended, uint32_t key)
+{
+	begin(extended, IBV_WR_LOCAL_INV, key);
+}
+
+static void wr_bind_mw(struct ibv_qp_ex *extended, struct ibv_mw *window, uint32_t key,
+		       const struct ibv_mw_bind_info *info)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (begin(extended, IBV_WR_BIND_MW, 0))
+		check(batch,
+		      window_stage_bind(&batch->wqe->bind, window, key, info, &batch->refusal));
+}
+
+static void begin_atomic(struct ibv_qp_ex *extended, uint32_t opcode, uint32_t key,
+			 uint64_t address, struct atomic_operands operands)
+{
+	struct send_wqe *wqe = begin_remote(extended, opcode, key, address, 0);
+
+	if (likely(wqe)) {
+		wqe->remote.swap_add = operands.swap_add;
+		wqe->remote.compare = operands.compare;
+	}
+}
+
+static void wr_atomic_cmp_swp(struct ibv_qp_ex *extended, uint32_t key, uint64_t address,
+			      uint64_t compare, uint64_t swap)
+{
+	begin_atomic(extended, IBV_WR_ATOMIC_CMP_AND_SWP, key, address,
+		     (struct atomic_operands){ swap, compare });
+}
+
+static void wr_atomic_fetch_add(struct ibv_qp_ex *extended, uint32_t key, uint64_t address,
+				uint64_t add)
+{
+	begin_atomic(extended, IBV_WR_ATOMIC_FETCH_AND_ADD, key, address,
+		     (struct atomic_operands){ add, 0 });
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *extended, uint32_t key, uint64_t address,
+			    const void *value)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (begin_remote(extended, IBV_WR_ATOMIC_WRITE, key, address, 0))
+		check(batch,
+		      wqe_add_inline(&batch->qp, batch->wqe, value, ATOMIC_SIZE, &batch->refusal));
+}
+
+static void wr_flush(struct ibv_qp_ex *extended, uint32_t key, uint64_t address, size_t length,
+		     uint8_t placement, uint8_t level)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	if (begin_remote(extended, WR_OPCODE_FLUSH, key, address, 0))
+		check(batch, wqe_set_flush(batch->wqe, length, placement, level, &batch->refusal));
+}
+
+static void wr_set_xrc_srqn(struct ibv_qp_ex *extended, uint32_t srqn)
+{
+	struct verbs_qp *batch = batch_of(extended);
+
+	/* A bind keeps other things in that place. */
+	if (likely(batch->wqe) && batch->qp.service == SERVICE_XRC &&
+	    batch->wqe->opcode != IBV_WR_BIND_MW)
+		batch->wqe->remote.srqn = srqn;
+}
+
 static void wr_set_ud_addr(struct ibv_qp_ex *extended, struct ibv_ah *ah, uint32_t qpn,
 			   uint32_t qkey)
 {
@@ -176,6 +251,16 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *extended, size_t count,
 		wr_set_inline_data(extended, buffers[i].addr, buffers[i].length);
 }
 
+/* The slot after wr_atomic_write, which only newer headers declare. */
+static void install_flush(struct ibv_qp_ex *extended)
+{
+	const size_t offset =
+		offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(extended->wr_atomic_write);
+	__typeof__(&wr_flush) method = wr_flush;
+
+	memcpy(batch_of(extended)->qp.abi_room + offset, &method, sizeof(method));
+}
+
 void install_send_methods(struct ibv_qp_ex *extended)
 {
 	extended->wr_start = wr_start;
@@ -186,6 +271,14 @@ void install_send_methods(struct ibv_qp_ex *extended)
 	extended->wr_rdma_write = wr_rdma_write;
 	extended->wr_rdma_write_imm = wr_rdma_write_imm;
 	extended->wr_rdma_read = wr_rdma_read;
+	extended->wr_send_inv = wr_send_inv;
+	extended->wr_local_inv = wr_local_inv;
+	extended->wr_bind_mw = wr_bind_mw;
+	extended->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
+	extended->wr_atomic_fetch_add = wr_atomic_fetch_add;
+	extended->wr_atomic_write = wr_atomic_write;
+	install_flush(extended);
+	extended->wr_set_xrc_srqn = wr_set_xrc_srqn;
 	extended->wr_set_ud_addr = wr_set_ud_addr;
 	extended->wr_set_sge = wr_set_sge;
 	extended->wr_set_sge_list = wr_set_sge_list;
@@ -193,14 +286,21 @@ void install_send_methods(struct ibv_qp_ex *extended)
 	extended->wr_set_inline_data_list = wr_set_inline_data_list;
 }
 
+/* An operation's bit in send_ops_flags. The two newest have opcodes beyond a gap. */
+static uint64_t operation_flag(unsigned int opcode)
+{
+	if (opcode == WR_OPCODE_FLUSH)
+		return SEND_OPS_FLUSH;
+	return opcode == IBV_WR_ATOMIC_WRITE ? IBV_QP_EX_WITH_ATOMIC_WRITE : UINT64_C(1) << opcode;
+}
+
 int check_send_operations(enum ibv_qp_type type, uint64_t operations, struct refusal *refusal)
 {
 	unsigned int service = SERVICE_BIT(service_of_qp_type(type));
 
-	/* The flag of each operation is the bit at its opcode. */
 	for (unsigned int opcode = 0; opcode < REQUEST_OPCODES; opcode++)
 		if (request_table[opcode].services & service)
-			operations &= ~(UINT64_C(1) << opcode);
+			operations &= ~operation_flag(opcode);
 	if (!operations)
 		return 0;
 	return refuse(refusal, -EOPNOTSUPP,

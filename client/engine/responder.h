@@ -1,0 +1,71 @@
+/*
+ * What the responder's files share. A packet goes through a row of short steps: the checks of
+ * responder.c, then those of execute.c. Any of them may end it with an outcome, and outcome.c says
+ * what that means for the peer, the receive and the QP.
+ */
+#ifndef CLIENT_ENGINE_RESPONDER_H
+#define CLIENT_ENGINE_RESPONDER_H
+
+#include "client/engine/qp.h"
+#include "client/engine/window.h"
+
+enum outcome {
+	GO_ON,
+	/* Nothing more to do, and no reply. */
+	DROPPED,
+	DUPLICATE,
+	OUT_OF_SEQUENCE,
+	/* Earlier answers have yet to leave; the peer is asked to send this again after them. */
+	BUSY,
+	NOT_READY,
+
+	/* The rest are errors, which move a reliable QP to ERR. */
+	INVALID,
+	BAD_LENGTH,
+	NO_ACCESS,
+	BAD_RECEIVE,
+	BAD_INVALIDATE,
+	CQ_OVERRUN,
+};
+
+struct request {
+	struct qp *qp;
+	struct responder *responder;
+	const struct packet *packet;
+	const char *payload;
+	unsigned int traits;
+	/* The QP's, or for XRC that of the SRQ which the packet names. */
+	uint32_t pdn;
+	/* What the remote key opens, and where the packet's part lies; NULL if it has no bytes. */
+	const struct region *region;
+	char *target;
+	/* What an atomic found. */
+	uint64_t original;
+};
+
+static inline struct key_user request_key_user(const struct request *request)
+{
+	return (struct key_user){ request->pdn, request->qp->verbs.qp_num };
+}
+
+static inline unsigned int flush_level(const struct packet *packet)
+{
+	return packet->immediate >> FLUSH_LEVEL_SHIFT & FLUSH_LEVEL_MASK;
+}
+
+static inline uint32_t flush_rights(const struct packet *packet)
+{
+	return (packet->immediate & FLUSH_GLOBAL ? ACCESS_FLUSH_GLOBAL : 0) |
+	       (packet->immediate & FLUSH_PERSISTENT ? ACCESS_FLUSH_PERSISTENT : 0);
+}
+
+/* execute.c: the steps that follow the checks. */
+enum outcome request_execute(struct request *request);
+enum outcome request_invalidate(struct request *request);
+enum outcome request_complete(struct request *request);
+enum outcome request_acknowledge(struct request *request);
+
+/* outcome.c: for any outcome but GO_ON. */
+void responder_conclude(struct qp *qp, const struct packet *packet, enum outcome outcome);
+
+#endif
