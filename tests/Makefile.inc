@@ -25,11 +25,14 @@ staged_python = \
 	USNIC_TEST_ASAN_RUNTIME='$(ASAN_RUNTIME)' \
 	$(PYTHON) -B
 
+# Tests run side by side, each with its own daemon. PYTEST_ARGS='-n 0' runs them in one process.
+pytest = $(staged_python) -m pytest -n auto --maxprocesses 8
+
 check-local: $(check_PROGRAMS) stage
-	@cd $(srcdir) && $(staged_python) -m pytest $(PYTEST_ARGS)
+	@cd $(srcdir) && $(pytest) $(PYTEST_ARGS)
 
 interop: $(check_PROGRAMS) stage
-	@cd $(srcdir) && $(staged_python) -m pytest tests/interop $(PYTEST_ARGS)
+	@cd $(srcdir) && $(pytest) tests/interop $(PYTEST_ARGS)
 
 check_PROGRAMS += tests/bench/limits
 

@@ -23,7 +23,9 @@ def pytest_configure(config: pytest.Config) -> None:
     except RuntimeError as error:
         raise pytest.UsageError(error) from None
     config.pluginmanager.register(cmocka)
-    config.pluginmanager.register(Totals())
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(cmocka.CaseReporter(config))
+        config.pluginmanager.register(Totals())
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -6,9 +6,9 @@ it ran to a clean end. The cases are reported beside it, from its output.
 
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 
@@ -79,17 +79,28 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, None, None]:
-    yield
-    source = item.nodeid.partition("::")[0]
-    for case in item.stash.get(CASES, []):
-        skip = (source, 1, f"{case.name}: {case.output.strip()}")
-        report = pytest.TestReport(
-            nodeid=f"{source}::{case.name}",
-            location=(source, None, case.name),
-            keywords={},
-            outcome=case.outcome,
-            longrepr={"passed": None, "failed": case.output, "skipped": skip}[case.outcome],
-            when="call",
-        )
-        item.ihook.pytest_runtest_logreport(report=report)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """A worker may report only the test that it was given, so the cases travel inside that."""
+    report = (yield).get_result()
+    if report.when == "teardown":
+        report.cmocka_cases = [astuple(case) for case in item.stash.get(CASES, [])]
+
+
+class CaseReporter:
+    def __init__(self, config: pytest.Config) -> None:
+        self._hook = config.hook
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        source = report.nodeid.partition("::")[0]
+        for name, outcome, output in getattr(report, "cmocka_cases", []):
+            skip = (source, 1, f"{name}: {output.strip()}")
+            case = pytest.TestReport(
+                nodeid=f"{source}::{name}",
+                location=(source, None, name),
+                keywords={},
+                outcome=outcome,
+                longrepr={"passed": None, "failed": output, "skipped": skip}[outcome],
+                when="call",
+            )
+            self._hook.pytest_runtest_logreport(report=case)

@@ -1,5 +1,9 @@
 """The TCP ports over which stock programs exchange their addresses."""
 
+import contextlib
+import itertools
+import os
+import random
 import socket
 from pathlib import Path
 
@@ -8,18 +12,20 @@ from .wait import wait_until
 
 TCP_LISTEN = "0A"
 
-_handed_out: set[int] = set()
+# Below the ports that the kernel picks from. Each of pytest's workers has its own share.
+_WORKERS_MAX = 64
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % _WORKERS_MAX
+_share = range(10000 + _worker, 32000, _WORKERS_MAX)
+_ports = itertools.cycle(random.sample(_share, len(_share)))
 
 
 def free_tcp_port() -> int:
-    """A port that is free, and that no earlier caller may be about to bind."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("", 0))
-            port = int(probe.getsockname()[1])
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+    """A port that is free, and that no other test may be about to bind."""
+    for port in itertools.islice(_ports, len(_share)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("", port))
+            return port
+    raise RuntimeError("no TCP port is free")
 
 
 def _is_listening(port: int) -> bool:
