@@ -207,9 +207,11 @@ int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t
 		  struct route *ret_route, struct refusal *refusal)
 {
 	const struct flow *flow = flow_find(core_of(context), qpn);
-	struct route route = { .found = flow && gid_table_answers_to(&flow->tracked.device->gids, dgid) };
-	int error = route.found ? link_towards(context, flow->tracked.context, &route.link_id, refusal)
-				: check_reachable(core_of(context), dgid, refusal);
+	struct route route = { .found = flow &&
+					gid_table_answers_to(&flow->tracked.device->gids, dgid) };
+	int error = route.found
+			    ? link_towards(context, flow->tracked.context, &route.link_id, refusal)
+			    : check_reachable(core_of(context), dgid, refusal);
 
 	if (!error)
 		*ret_route = route;

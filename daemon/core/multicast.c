@@ -48,7 +48,8 @@ static struct multicast_group *lookup(const struct group_table *table, const str
 	return node ? container_of(*node, struct multicast_group, gid) : NULL;
 }
 
-const struct multicast_group *group_find(const struct group_table *table, const struct in6_addr *gid)
+const struct multicast_group *group_find(const struct group_table *table,
+					 const struct in6_addr *gid)
 {
 	return lookup(table, gid);
 }

@@ -41,7 +41,8 @@ struct group_table {
 int group_table_init(struct group_table *table, struct refusal *refusal);
 void group_table_done(struct group_table *table);
 /* NULL if the group has no members. */
-const struct multicast_group *group_find(const struct group_table *table, const struct in6_addr *gid);
+const struct multicast_group *group_find(const struct group_table *table,
+					 const struct in6_addr *gid);
 
 /* Attaching a member again changes nothing. */
 int multicast_attach(struct qp *qp, const struct in6_addr *gid, struct refusal *refusal);

@@ -286,6 +286,7 @@ def test_a_second_daemon_waits_for_the_name(bus, daemon):
 def test_the_manual_page_agrees_with_introspection(bus, context):
     qp_in_init(context)
     context.call("mr_new", pdn=context.pdn, iova=0, mr_length=1, access=0)
+    context.call("ah_new", pdn=context.pdn, dgid=bytes(16), sgid_index=0)
     live = set()
     for path in PATH, *everything(bus):
         for interface in introspect(bus, path).findall("interface"):

@@ -19,7 +19,8 @@ static union ibv_gid gid_of(const char *text)
 }
 
 /* In RTS, and sending to the group. */
-static struct endpoint *make_speaker(struct node *node, const struct shape *shape, const char *group)
+static struct endpoint *make_speaker(struct node *node, const struct shape *shape,
+				     const char *group)
 {
 	struct endpoint *endpoint = make_endpoint(node, shape);
 	struct path path = default_path;
@@ -89,7 +90,9 @@ static void every_member_gets_one_copy_and_nobody_else_any(void **state)
 			post_recv(members[j], 1, 0, MTU);
 		}
 		/* Twice is once. */
-		assert_int_equal(ibv_attach_mcast(members[2]->qp, (union ibv_gid[]){ gid_of(groups[i]) }, 0), 0);
+		assert_int_equal(
+			ibv_attach_mcast(members[2]->qp, (union ibv_gid[]){ gid_of(groups[i]) }, 0),
+			0);
 		speak(members[0], i);
 		for (size_t j = 0; j < ARRAY_SIZE(members); j++)
 			expect_copy(members[j], members[0], i);

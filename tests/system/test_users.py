@@ -13,7 +13,7 @@ from support.netlink import Client, Context, Refused
 
 pytestmark = pytest.mark.root
 
-KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "links", "memory")
+KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "ahs", "links", "memory")
 
 
 def user(uid, *groups):
@@ -190,6 +190,7 @@ def test_by_default_only_ordinary_users_are_limited(configured, connect):
         ("cqs", 3, lambda context: context.call("cq_new", cqe=1)),
         ("pds", 3, lambda context: context.call("pd_new")),
         ("mrs", 3, new_mr),
+        ("ahs", 3, lambda at: at.call("ah_new", pdn=at.pdn, dgid="::1", sgid_index=0)),
     ],
 )
 def test_a_quota_stops_one_user_and_leaves_nothing_behind(configured, connect, kind, limit, create):
