@@ -57,10 +57,14 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/settings.h \
 	daemon/core/snapshot.c \
 	daemon/core/snapshot.h \
+	daemon/core/srq.c \
+	daemon/core/srq.h \
 	daemon/core/stat.c \
 	daemon/core/stat.h \
 	daemon/core/vf.c \
-	daemon/core/vf.h
+	daemon/core/vf.h \
+	daemon/core/xrcd.c \
+	daemon/core/xrcd.h
 
 sbin_PROGRAMS += daemon/usnicd
 daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS) $(LIBSYSTEMD_CFLAGS)

@@ -295,13 +295,10 @@ static bool text_matches(const struct filter_choice *choice, const char *text)
 	       strcasecmp(choice->text, text_escape(shown, sizeof(shown), text)) == 0;
 }
 
-static bool choice_matches(const struct filter_choice *choice, const struct field *object)
+static bool field_matches(const struct filter_choice *choice, const struct field *field)
 {
 	const struct schema_attribute *schema = &schema_attributes[choice->attribute];
-	const struct field *field = field_find(object, choice->attribute);
 
-	if (!field || (choice->port && choice->port != field_number(object, USNIC_ATTR_PORT, 0)))
-		return false;
 	if (schema->type == SCHEMA_TEXT)
 		return text_matches(choice, field->data);
 	if (schema->type == SCHEMA_GID)
@@ -310,6 +307,19 @@ static bool choice_matches(const struct filter_choice *choice, const struct fiel
 	if (schema->format == SCHEMA_BITS && choice->low)
 		return field->number & choice->low;
 	return field->number >= choice->low && field->number <= choice->high;
+}
+
+/* Of a field that repeats, any value may match. */
+static bool choice_matches(const struct filter_choice *choice, const struct field *object)
+{
+	const struct field *field;
+
+	if (choice->port && choice->port != field_number(object, USNIC_ATTR_PORT, 0))
+		return false;
+	record_for_each(field, object)
+		if (field->attribute == choice->attribute && field_matches(choice, field))
+			return true;
+	return false;
 }
 
 bool filter_matches(const struct filter *filter, const struct field *object)

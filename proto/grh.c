@@ -6,9 +6,8 @@
 #include <string.h>
 
 #include "common/util.h"
-#include "proto/packet.h"
-
 #include "proto/device.h"
+#include "proto/packet.h"
 
 enum {
 	/* UDP, BTH, DETH and ICRC. */

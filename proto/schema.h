@@ -33,6 +33,8 @@ enum schema_format {
 	SCHEMA_ENUM,
 	/* The names of the bits that are set. */
 	SCHEMA_BITS,
+	/* Decimal, and yet a string in JSON, where rdma(8) has one. */
+	SCHEMA_NUMERAL,
 };
 
 enum schema_flag {
@@ -76,6 +78,8 @@ enum schema_object_type {
 	SCHEMA_CQ,
 	SCHEMA_QP,
 	SCHEMA_AH,
+	SCHEMA_SRQ,
+	SCHEMA_XRCD,
 	/* One for each user, and of no device. */
 	SCHEMA_QUOTA,
 	/* Counters: of a device, a process, a cgroup and a QP. */

@@ -44,6 +44,8 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
 	[USNIC_CMD_AH_GET] = GET("ah", SELECT, A(AHN)),
 	[USNIC_CMD_CM_ID_GET] = GET("cm_id", SELECT, A(CM_IDN)),
+	[USNIC_CMD_SRQ_GET] = GET("srq", SELECT, A(SRQN)),
+	[USNIC_CMD_XRCD_GET] = GET("xrcd", SELECT, A(XRCDN)),
 	[USNIC_CMD_STAT_GET] = GET("stat", SELECT),
 	[USNIC_CMD_PROCESS_GET] = GET("process", SELECT, A(PROCESSN)),
 	[USNIC_CMD_CGROUP_GET] = GET("cgroup", SELECT, A(CGROUPN)),
@@ -54,6 +56,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_AH_DEL] = DEL("ah", A(AHN)),
 	[USNIC_CMD_CQ_DEL] = DEL("cq", A(CQN)),
 	[USNIC_CMD_QP_DEL] = DEL("qp", A(LQPN)),
+	[USNIC_CMD_SRQ_DEL] = DEL("srq", A(SRQN)),
 
 	[USNIC_CMD_CTX_NEW] = {
 		.name = "ctx-new",
@@ -86,8 +89,8 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.name = "qp-new",
 		.summary = "Create a QP, in RESET; the reply has the sizes granted",
 		.flags = SCHEMA_CONTEXT,
-		.required = SCHEMA_LIST(A(QP_TYPE), A(PDN), A(SEND_CQN), A(RECV_CQN)),
-		.optional = SCHEMA_LIST(QP_CAPACITY),
+		.required = SCHEMA_LIST(A(QP_TYPE)),
+		.optional = SCHEMA_LIST(A(PDN), A(SEND_CQN), A(RECV_CQN), A(SRQN), A(XRCDN), QP_CAPACITY),
 		.reply = SCHEMA_LIST(A(LQPN), A(VF), A(QP_GENERATION), A(MEMORY_OFFSET), QP_CAPACITY),
 	},
 	[USNIC_CMD_QP_SET] = {
@@ -117,6 +120,34 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.required = SCHEMA_LIST(A(PDN), A(DGID), A(SGID_INDEX)),
 		.optional = SCHEMA_LIST(A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS)),
 		.reply = SCHEMA_LIST(A(AHN)),
+	},
+	[USNIC_CMD_SRQ_NEW] = {
+		.name = "srq-new",
+		.summary = "Create a shared receive queue; with a domain and a CQ, one for XRC",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(PDN), A(MAX_RECV_WR)),
+		.optional = SCHEMA_LIST(A(MAX_RECV_SGE), A(XRCDN), A(CQN)),
+		.reply = SCHEMA_LIST(A(SRQN), A(MAX_RECV_WR), A(MAX_RECV_SGE), A(MEMORY_OFFSET)),
+	},
+	[USNIC_CMD_SRQ_SET] = {
+		.name = "srq-set",
+		.summary = "Resize an SRQ, which gets an empty region in place of its old one",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(SRQN), A(MAX_RECV_WR)),
+		.reply = SCHEMA_LIST(A(SRQN), A(MAX_RECV_WR), A(MAX_RECV_SGE), A(MEMORY_OFFSET)),
+	},
+	[USNIC_CMD_XRCD_NEW] = {
+		.name = "xrcd-new",
+		.summary = "Open an XRC domain of the context",
+		.flags = SCHEMA_CONTEXT,
+		.optional = SCHEMA_LIST(A(FILE_DEVICE), A(FILE_INODE), A(XRCD_CREATE), A(XRCD_EXCLUSIVE)),
+		.reply = SCHEMA_LIST(A(XRCDN)),
+	},
+	[USNIC_CMD_XRCD_DEL] = {
+		.name = "xrcd-del",
+		.summary = "Close an XRC domain; the last close destroys it",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(XRCDN)),
 	},
 	[USNIC_CMD_METRICS_GET] = {
 		.name = "metrics-get",

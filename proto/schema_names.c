@@ -82,6 +82,12 @@ const struct schema_name schema_qp_types[] = {
 	{ 0, NULL },
 };
 
+const struct schema_name schema_srq_types[] = {
+	{ IBV_SRQT_BASIC, "BASIC" },
+	{ IBV_SRQT_XRC, "XRC" },
+	{ 0, NULL },
+};
+
 const struct schema_name schema_qp_states[] = {
 	{ IBV_QPS_RESET, "RESET" },
 	{ IBV_QPS_INIT, "INIT" },

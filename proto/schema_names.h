@@ -13,6 +13,7 @@ extern const struct schema_name schema_transports[];
 extern const struct schema_name schema_access_rights[];
 extern const struct schema_name schema_arm_states[];
 extern const struct schema_name schema_qp_types[];
+extern const struct schema_name schema_srq_types[];
 extern const struct schema_name schema_qp_states[];
 extern const struct schema_name schema_qp_mask_bits[];
 extern const struct schema_name schema_migration_states[];

@@ -25,7 +25,7 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.summary = "Counts of each device's objects",
 		.get = USNIC_CMD_RES_GET,
 		.id = A(DEV_INDEX),
-		.fields = SCHEMA_LIST(DEVICE, A(COUNT_PD), A(COUNT_CQ), A(COUNT_QP), A(COUNT_MR), A(COUNT_CTX), A(COUNT_VF), A(COUNT_FLOW), A(COUNT_AH)),
+		.fields = SCHEMA_LIST(DEVICE, A(COUNT_PD), A(COUNT_CQ), A(COUNT_QP), A(COUNT_MR), A(COUNT_CTX), A(COUNT_SRQ), A(COUNT_XRCD), A(COUNT_VF), A(COUNT_FLOW), A(COUNT_AH)),
 	},
 	[SCHEMA_VF] = {
 		.name = "vf",
@@ -78,7 +78,7 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.summary = "Queue pairs",
 		.get = USNIC_CMD_QP_GET,
 		.id = A(LQPN),
-		.fields = SCHEMA_LIST(DEVICE, A(PORT), A(LQPN), A(RQPN), A(QP_TYPE), A(QP_STATE), A(RQ_PSN), A(SQ_PSN), A(PATH_MIG_STATE), A(PDN), OWNER, A(VF), A(FLOW)),
+		.fields = SCHEMA_LIST(DEVICE, A(PORT), A(LQPN), A(RQPN), A(QP_TYPE), A(QP_STATE), A(RQ_PSN), A(SQ_PSN), A(PATH_MIG_STATE), A(PDN), A(SRQN), A(XRCDN), OWNER, A(VF), A(FLOW)),
 		.details = SCHEMA_LIST(A(QP_ERROR), A(SEND_CQN), A(RECV_CQN), A(ACCESS), A(QKEY), A(SGID_INDEX), A(DGID), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(MIN_RNR_TIMER), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(QP_GROUP), A(SQ), A(RQ)),
 	},
 	[SCHEMA_AH] = {
@@ -89,12 +89,28 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.fields = SCHEMA_LIST(DEVICE, A(AHN), A(PDN), OWNER),
 		.details = SCHEMA_LIST(A(SGID_INDEX), A(DGID), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS)),
 	},
+	[SCHEMA_SRQ] = {
+		.name = "srq",
+		.summary = "Shared receive queues",
+		.get = USNIC_CMD_SRQ_GET,
+		.id = A(SRQN),
+		.fields = SCHEMA_LIST(DEVICE, A(SRQN), A(SRQ_TYPE), A(SRQ_LQPN), A(USERS), A(PDN), A(CQN), A(XRCDN), OWNER),
+		.details = SCHEMA_LIST(A(MAX_RECV_SGE), A(SRQ_LIMIT), A(MEMORY_SIZE), A(SRQ_RING)),
+	},
+	[SCHEMA_XRCD] = {
+		.name = "xrcd",
+		.summary = "XRC domains",
+		.get = USNIC_CMD_XRCD_GET,
+		.id = A(XRCDN),
+		.fields = SCHEMA_LIST(DEVICE, A(XRCDN), A(USERS), A(PDN), A(CTXN), OWNER),
+		.details = SCHEMA_LIST(A(FILE_DEVICE), A(FILE_INODE)),
+	},
 	[SCHEMA_QUOTA] = {
 		.name = "quota",
 		.summary = "What each user has, and may have",
 		.get = USNIC_CMD_QUOTA_GET,
 		.id = A(UID),
-		.fields = SCHEMA_LIST(A(UID), A(USED_CONNECTIONS), A(QUOTA_CONNECTIONS), A(USED_VFS), A(QUOTA_VFS), A(USED_QPS), A(QUOTA_QPS), A(USED_CQS), A(QUOTA_CQS), A(USED_PDS), A(QUOTA_PDS), A(USED_MRS), A(QUOTA_MRS), A(USED_AHS), A(QUOTA_AHS), A(USED_LINKS), A(QUOTA_LINKS), A(USED_MEMORY), A(QUOTA_MEMORY), A(QUOTA_REFUSALS)),
+		.fields = SCHEMA_LIST(A(UID), A(USED_CONNECTIONS), A(QUOTA_CONNECTIONS), A(USED_VFS), A(QUOTA_VFS), A(USED_QPS), A(QUOTA_QPS), A(USED_CQS), A(QUOTA_CQS), A(USED_PDS), A(QUOTA_PDS), A(USED_MRS), A(QUOTA_MRS), A(USED_AHS), A(QUOTA_AHS), A(USED_SRQS), A(QUOTA_SRQS), A(USED_LINKS), A(QUOTA_LINKS), A(USED_MEMORY), A(QUOTA_MEMORY), A(QUOTA_REFUSALS)),
 	},
 	[SCHEMA_STAT] = {
 		.name = "stat",

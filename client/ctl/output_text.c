@@ -43,8 +43,7 @@ static void write_prefix(const struct output *output, const struct field *object
 }
 
 /* Nests have only their first members on a line, which identify them: "flows 3,4". */
-static void write_nests_briefly(FILE *stream, const struct field *parent,
-				enum usnic_attribute attribute)
+static void write_repeated(FILE *stream, const struct field *parent, enum usnic_attribute attribute)
 {
 	const struct schema_attribute *schema = &schema_attributes[attribute];
 	const struct field *field;
@@ -56,7 +55,9 @@ static void write_nests_briefly(FILE *stream, const struct field *parent,
 		if (field->attribute != attribute)
 			continue;
 		fprintf(stream, "%c%s", separator,
-			spell_or(field, schema->members[0], "-", &spelling));
+			schema->type == SCHEMA_NEST
+				? spell_or(field, schema->members[0], "-", &spelling)
+				: value_spell(field, &spelling));
 		separator = ',';
 	}
 }
@@ -71,10 +72,10 @@ static void write_pairs(FILE *stream, const struct field *nest, const uint16_t *
 
 		if (!field || is_in_prefix(*members))
 			continue;
-		if (schema->type != SCHEMA_NEST)
+		if (schema->flags & SCHEMA_MULTI)
+			write_repeated(stream, nest, *members);
+		else if (schema->type != SCHEMA_NEST)
 			fprintf(stream, " %s %s", schema->name, value_spell(field, &spelling));
-		else if (schema->flags & SCHEMA_MULTI)
-			write_nests_briefly(stream, nest, *members);
 	}
 	fputc('\n', stream);
 }

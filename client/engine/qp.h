@@ -116,6 +116,9 @@ struct qp {
 	struct srq *srq;
 	/* An XRC target's domain, else 0. Its rings have size 0, and its pdn is no program's. */
 	uint32_t xrcdn;
+	/* What the program holds of an XRC target. Each handle gets the QP's events. */
+	LIST_HEAD(, qp) handles;
+	LIST_ENTRY(qp) handle_entry;
 	/* The way to a connected QP's peer, or NULL if there is none. */
 	struct link *link;
 	LIST_ENTRY(qp) link_entry;

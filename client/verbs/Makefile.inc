@@ -27,7 +27,10 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/qp.c \
 	client/verbs/qp_modify.c \
 	client/verbs/query.c \
-	client/verbs/verbs.h
+	client/verbs/queues.h \
+	client/verbs/srq.c \
+	client/verbs/verbs.h \
+	client/verbs/xrc.c
 nodist_client_verbs_libibverbs_la_SOURCES = client/verbs/abi/private_stubs.c
 client_verbs_libibverbs_la_LIBADD = client/lib/libclient.la
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/verbs/verbs.h"
+#include "client/verbs/queues.h"
 
 enum {
 	DEVICES_MAX = 256
@@ -113,24 +113,22 @@ int ibv_get_device_index(struct ibv_device *device)
 	return (int)device_of(device)->index;
 }
 
-static int no_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
-{
-	(void)srq;
-	*bad = wr;
-	return EOPNOTSUPP;
-}
-
 /* The inline functions of <infiniband/verbs.h> answer EOPNOTSUPP for any method left NULL. */
 static const struct verbs_context methods = {
 	.query_port = verbs_query_port,
 	.query_device_ex = verbs_query_device_ex,
 	.create_qp_ex = verbs_create_qp_ex,
+	.open_qp = verbs_open_qp,
+	.create_srq_ex = verbs_create_srq_ex,
+	.get_srq_num = verbs_get_srq_num,
+	.open_xrcd = verbs_open_xrcd,
+	.close_xrcd = verbs_close_xrcd,
 	.sz = sizeof(struct verbs_context),
 	.context = {
 		.ops = {
 			.poll_cq = verbs_poll_cq,
 			.req_notify_cq = verbs_req_notify_cq,
-			.post_srq_recv = no_srq_recv,
+			.post_srq_recv = verbs_post_srq_recv,
 			.post_send = verbs_post_send,
 			.post_recv = verbs_post_recv,
 		},

@@ -1,5 +1,5 @@
 /* Asynchronous events, and the bookkeeping that keeps an object alive while a program has one. */
-#include "client/verbs/verbs.h"
+#include "client/verbs/queues.h"
 
 struct event_tally cq_async_tally(struct cq *cq)
 {
@@ -11,6 +11,12 @@ struct event_tally qp_async_tally(struct qp *qp)
 {
 	return (struct event_tally){ &qp->verbs.mutex, &qp->verbs.cond, &qp->async_events,
 				     &qp->verbs.events_completed };
+}
+
+struct event_tally srq_async_tally(struct srq *srq)
+{
+	return (struct event_tally){ &srq->verbs.mutex, &srq->verbs.cond, &srq->async_events,
+				     &srq->verbs.events_completed };
 }
 
 void events_acknowledge(struct event_tally tally, unsigned int count)
@@ -38,12 +44,18 @@ enum subject {
 	ABOUT_PORT,
 	ABOUT_CQ,
 	ABOUT_QP,
+	ABOUT_SRQ,
 };
 
 static const enum subject subjects[] = {
-	[IBV_EVENT_CQ_ERR] = ABOUT_CQ,	   [IBV_EVENT_QP_FATAL] = ABOUT_QP,
-	[IBV_EVENT_QP_REQ_ERR] = ABOUT_QP, [IBV_EVENT_QP_ACCESS_ERR] = ABOUT_QP,
+	[IBV_EVENT_CQ_ERR] = ABOUT_CQ,
+	[IBV_EVENT_QP_FATAL] = ABOUT_QP,
+	[IBV_EVENT_QP_REQ_ERR] = ABOUT_QP,
+	[IBV_EVENT_QP_ACCESS_ERR] = ABOUT_QP,
 	[IBV_EVENT_COMM_EST] = ABOUT_QP,
+	[IBV_EVENT_SQ_DRAINED] = ABOUT_QP,
+	[IBV_EVENT_QP_LAST_WQE_REACHED] = ABOUT_QP,
+	[IBV_EVENT_SRQ_LIMIT_REACHED] = ABOUT_SRQ,
 };
 
 static enum subject subject_of(enum ibv_event_type type)
@@ -68,6 +80,9 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 	case ABOUT_QP:
 		event->element.qp = &((struct qp *)queued.object)->verbs;
 		break;
+	case ABOUT_SRQ:
+		event->element.srq = &((struct srq *)queued.object)->verbs;
+		break;
 	case ABOUT_PORT:
 		event->element.port_num = queued.type == IBV_EVENT_DEVICE_FATAL ? 0 : DEVICE_PORT;
 		break;
@@ -83,6 +98,9 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 		break;
 	case ABOUT_QP:
 		events_acknowledge(qp_async_tally(qp_of(event->element.qp)), 1);
+		break;
+	case ABOUT_SRQ:
+		events_acknowledge(srq_async_tally(srq_of(event->element.srq)), 1);
 		break;
 	case ABOUT_PORT:
 		break;

@@ -2,32 +2,76 @@
 #include <stdlib.h>
 
 #include "client/engine/multicast.h"
-#include "client/verbs/verbs.h"
+#include "client/verbs/queues.h"
+
+/* Programs leave anything in the fields that a type has no use for. */
+static struct ibv_qp_init_attr_ex relevant_part(const struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp_init_attr_ex part = { .qp_context = attr->qp_context,
+					    .cap = attr->cap,
+					    .qp_type = attr->qp_type,
+					    .sq_sig_all = attr->sq_sig_all,
+					    .comp_mask = attr->comp_mask };
+
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS)
+		part.create_flags = attr->create_flags;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_XRCD && attr->qp_type == IBV_QPT_XRC_RECV)
+		part.xrcd = attr->xrcd;
+	if (attr->qp_type == IBV_QPT_XRC_RECV) {
+		part.cap = (struct ibv_qp_cap){ 0 };
+		part.comp_mask &= ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		return part;
+	}
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_PD)
+		part.pd = attr->pd;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		part.send_ops_flags = attr->send_ops_flags;
+	part.send_cq = attr->send_cq;
+	if (attr->qp_type != IBV_QPT_XRC_SEND) {
+		part.recv_cq = attr->recv_cq;
+		part.srq = attr->srq;
+	}
+	return part;
+}
+
+/* The daemon knows which of them each type needs. */
+static int check_parts(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
+		       struct refusal *refusal)
+{
+	const struct {
+		const struct ibv_context *context;
+		const char *name;
+	} parts[] = {
+		{ attr->pd ? attr->pd->context : context, "PD" },
+		{ attr->send_cq ? attr->send_cq->context : context, "send CQ" },
+		{ attr->recv_cq ? attr->recv_cq->context : context, "receive CQ" },
+		{ attr->srq ? attr->srq->context : context, "SRQ" },
+		{ attr->xrcd ? attr->xrcd->context : context, "XRC domain" },
+	};
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts) && !error; i++)
+		error = check_same_context(context, parts[i].context, parts[i].name, refusal);
+	return error;
+}
 
 static int check_creation(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
 			  struct refusal *refusal)
 {
-	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
-			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	int error;
 
 	if (attr->comp_mask & ~known)
 		return refuse(refusal, -EOPNOTSUPP, "comp_mask bits %#x are not supported",
 			      attr->comp_mask & ~known);
-	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags)
+	if (attr->create_flags)
 		return refuse(refusal, -EOPNOTSUPP, "create_flags %#x are not supported",
 			      attr->create_flags);
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
-	    !attr->recv_cq)
-		return refuse(refusal, -EINVAL, "a QP needs a PD, a send CQ and a receive CQ");
 	/* Programs find this limit by trying, so going past it is no news. */
 	if (attr->cap.max_inline_data > DEVICE_INLINE_MAX)
 		return -EINVAL;
-	error = check_same_context(context, attr->pd->context, "PD", refusal);
-	if (!error)
-		error = check_same_context(context, attr->send_cq->context, "send CQ", refusal);
-	if (!error)
-		error = check_same_context(context, attr->recv_cq->context, "receive CQ", refusal);
+	error = check_parts(context, attr, refusal);
 	if (!error && attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		error = check_send_operations(attr->qp_type, attr->send_ops_flags, refusal);
 	return error;
@@ -36,9 +80,16 @@ static int check_creation(struct ibv_context *context, const struct ibv_qp_init_
 static void put_creation(struct record *request, const struct ibv_qp_init_attr_ex *attr)
 {
 	record_put_number(request, USNIC_ATTR_QP_TYPE, attr->qp_type);
-	record_put_number(request, USNIC_ATTR_PDN, attr->pd->handle);
-	record_put_number(request, USNIC_ATTR_SEND_CQN, attr->send_cq->handle);
-	record_put_number(request, USNIC_ATTR_RECV_CQN, attr->recv_cq->handle);
+	if (attr->pd)
+		record_put_number(request, USNIC_ATTR_PDN, attr->pd->handle);
+	if (attr->send_cq)
+		record_put_number(request, USNIC_ATTR_SEND_CQN, attr->send_cq->handle);
+	if (attr->recv_cq)
+		record_put_number(request, USNIC_ATTR_RECV_CQN, attr->recv_cq->handle);
+	if (attr->srq)
+		record_put_number(request, USNIC_ATTR_SRQN, attr->srq->handle);
+	if (attr->xrcd)
+		record_put_number(request, USNIC_ATTR_XRCDN, xrcd_of(attr->xrcd)->number);
 	record_put_number(request, USNIC_ATTR_MAX_SEND_WR, attr->cap.max_send_wr);
 	record_put_number(request, USNIC_ATTR_MAX_RECV_WR, attr->cap.max_recv_wr);
 	record_put_number(request, USNIC_ATTR_MAX_SEND_SGE, attr->cap.max_send_sge);
@@ -89,15 +140,18 @@ static struct verbs_qp *allocate(struct context *context, const struct ibv_qp_in
 		.pd = attr->pd,
 		.send_cq = attr->send_cq,
 		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
 		.state = IBV_QPS_RESET,
 		.qp_type = attr->qp_type,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	qp->engine = &context->engine;
-	qp->send_cq = cq_of(attr->send_cq);
-	qp->recv_cq = cq_of(attr->recv_cq);
-	qp->pdn = attr->pd->handle;
+	qp->send_cq = attr->send_cq ? cq_of(attr->send_cq) : NULL;
+	qp->recv_cq = attr->recv_cq ? cq_of(attr->recv_cq) : NULL;
+	qp->srq = attr->srq ? srq_of(attr->srq) : NULL;
+	qp->xrcdn = attr->xrcd ? xrcd_of(attr->xrcd)->number : 0;
+	qp->pdn = attr->pd ? attr->pd->handle : 0;
 	qp->signal_all = attr->sq_sig_all;
 	pthread_mutex_init(&whole->batch_mutex, NULL);
 	whole->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -106,33 +160,57 @@ static struct verbs_qp *allocate(struct context *context, const struct ibv_qp_in
 	return whole;
 }
 
+static void count_as_user(struct qp *qp, int change)
+{
+	if (qp->send_cq)
+		qp->send_cq->users += change;
+	if (qp->recv_cq)
+		qp->recv_cq->users += change;
+	if (qp->srq)
+		verbs_srq_of(&qp->srq->verbs)->users += change;
+}
+
+/* An XRC target comes with its first handle. */
+static int create(struct context *context, const struct ibv_qp_init_attr_ex *attr, struct qp *qp,
+		  struct verbs_qp *handle, struct refusal *refusal)
+{
+	int error;
+
+	put_creation(context_begin(context), attr);
+	error = context_call(context, USNIC_CMD_QP_NEW, refusal);
+	if (!error)
+		error = attach_granted(context, qp, refusal);
+	if (!error)
+		count_as_user(qp, 1);
+	if (!error && handle)
+		xrc_handle_attach(handle, qp, attr->qp_context);
+	context_end(context);
+	return error;
+}
+
 struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr)
 {
+	const struct ibv_qp_init_attr_ex part = relevant_part(attr);
 	struct context *context = context_of(verbs);
 	struct refusal refusal = { "" };
-	int error = check_creation(verbs, attr, &refusal);
-	struct verbs_qp *whole;
+	int error = check_creation(verbs, &part, &refusal);
+	struct verbs_qp *whole, *handle;
 
 	if (error)
 		return fail_null("ibv_create_qp", error, &refusal);
-	whole = allocate(context, attr);
-	if (!whole)
-		return fail_null("ibv_create_qp", NO_MEMORY(&refusal), &refusal);
-	put_creation(context_begin(context), attr);
-	error = context_call(context, USNIC_CMD_QP_NEW, &refusal);
-	if (!error)
-		error = attach_granted(context, &whole->qp, &refusal);
-	if (!error) {
-		whole->qp.send_cq->users++;
-		whole->qp.recv_cq->users++;
-	}
-	context_end(context);
+	whole = allocate(context, &part);
+	handle = part.xrcd ? calloc(1, sizeof(*handle)) : NULL;
+	if (!whole || (part.xrcd && !handle))
+		error = NO_MEMORY(&refusal);
+	else
+		error = create(context, &part, &whole->qp, handle, &refusal);
 	if (error) {
+		free(handle);
 		free(whole);
 		return fail_null("ibv_create_qp", error, &refusal);
 	}
 	attr->cap = whole->qp.attr.cap;
-	return &whole->qp.verbs;
+	return handle ? &handle->qp.verbs : &whole->qp.verbs;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
@@ -159,6 +237,38 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 	return verbs_qp_of(qp)->extended ? &qp_of(qp)->extended : NULL;
 }
 
+/* True if nothing holds the QP any more, and the engine has let go of it. */
+static bool let_go(struct verbs_qp *held, struct qp *qp)
+{
+	bool last;
+
+	engine_enter(qp->engine);
+	if (held->target)
+		LIST_REMOVE(&held->qp, handle_entry);
+	last = LIST_EMPTY(&qp->handles);
+	if (last)
+		qp_detach(qp);
+	engine_leave(qp->engine);
+	return last;
+}
+
+static void retire(struct context *context, struct qp *qp)
+{
+	events_retire(context, &context->engine.events, qp, qp_async_tally(qp));
+	free(verbs_qp_of(&qp->verbs));
+}
+
+static int check_destruction(const struct context *context, struct ibv_qp *verbs,
+			     struct refusal *refusal)
+{
+	if (verbs->handle != verbs->qp_num)
+		return refuse(refusal, -ENOENT, "there is no QP with handle %u", verbs->handle);
+	if (!context->inherited && multicast_is_attached(qp_of(verbs)))
+		return refuse(refusal, -EBUSY, "QP %u is still attached to a multicast group",
+			      verbs->qp_num);
+	return 0;
+}
+
 /*
  * The daemon takes the memory back as it answers, yet a refusal must leave the QP as it was. So
  * the engine lets go first, and everything that could be refused is checked here.
@@ -166,29 +276,27 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 int ibv_destroy_qp(struct ibv_qp *verbs)
 {
 	struct context *context = context_of(verbs->context);
+	struct verbs_qp *held = verbs_qp_of(verbs);
+	struct qp *qp = qp_behind(verbs);
 	struct refusal refusal = { "" };
-	struct qp *qp = qp_of(verbs);
+	bool last;
+	int error;
 
-	if (verbs->handle != verbs->qp_num)
-		return fail_errno(
-			__func__,
-			refuse(&refusal, -ENOENT, "there is no QP with handle %u", verbs->handle),
-			&refusal);
 	context_begin(context);
-	if (!context->inherited && multicast_is_attached(qp)) {
-		context_end(context);
-		return fail_errno(__func__, refuse(&refusal, -EBUSY, "QP %u is still attached to a multicast group", verbs->qp_num), &refusal);
+	error = check_destruction(context, verbs, &refusal);
+	last = !error && let_go(held, qp);
+	if (last) {
+		if (context_delete(context, USNIC_CMD_QP_DEL, USNIC_ATTR_LQPN, verbs->handle,
+				   &refusal))
+			report(__func__, refusal.text);
+		count_as_user(qp, -1);
 	}
-	engine_enter(qp->engine);
-	qp_detach(qp);
-	engine_leave(qp->engine);
-	if (context_delete(context, USNIC_CMD_QP_DEL, USNIC_ATTR_LQPN, verbs->handle, &refusal))
-		report(__func__, refusal.text);
-	qp->send_cq->users--;
-	qp->recv_cq->users--;
 	context_end(context);
-
-	events_retire(context, &context->engine.events, qp, qp_async_tally(qp));
-	free(verbs_qp_of(verbs));
+	if (error)
+		return fail_errno(__func__, error, &refusal);
+	if (held->target)
+		retire(context, &held->qp);
+	if (last)
+		retire(context, qp);
 	return 0;
 }

@@ -1,5 +1,5 @@
 /* Modifying and querying QPs. The daemon judges a modify; the engine then applies it. */
-#include "client/verbs/verbs.h"
+#include "client/verbs/queues.h"
 
 #define FIELD(bit, attribute, member)                                                              \
 	{                                                                                          \
@@ -80,13 +80,24 @@ static int apply_reply(struct context *context, struct qp *qp, const struct ibv_
 		      strerror(-error));
 }
 
+/* Programs give both halves of an XRC connection the masks of RC, and Linux lets them. */
+static int ignored_bits(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_XRC_SEND)
+		return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (type == IBV_QPT_XRC_RECV)
+		return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+	return 0;
+}
+
 int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct context *context = context_of(verbs->context);
 	struct refusal refusal = { "" };
-	struct qp *qp = qp_of(verbs);
+	struct qp *qp = qp_behind(verbs);
 	int error;
 
+	attr_mask &= ~ignored_bits(verbs->qp_type);
 	put_modify(context_begin(context), verbs, attr, attr_mask);
 	engine_enter(qp->engine);
 	error = qp_prepare_modify(qp, attr, attr_mask) ? NO_MEMORY(&refusal) : 0;
@@ -112,7 +123,7 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask)
 int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr)
 {
-	struct qp *qp = qp_of(verbs);
+	struct qp *qp = qp_behind(verbs);
 
 	if (qp->engine->broken)
 		return errno = -qp->engine->broken;

@@ -39,7 +39,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		.max_qp = (int)device->max_qp,
 		.max_qp_wr = DEVICE_WR_MAX,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+				    IBV_DEVICE_XRC,
 		.max_sge = DEVICE_SGE_MAX,
 		.max_sge_rd = DEVICE_SGE_MAX,
 		.max_cq = (int)device->max_cq,
@@ -55,6 +56,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		.max_mcast_grp = MULTICAST_ATTACHMENTS_MAX,
 		.max_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
 		.max_total_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
+		.max_srq = (int)device->max_cq,
+		.max_srq_wr = DEVICE_WR_MAX,
+		.max_srq_sge = DEVICE_SGE_MAX,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = 1,

@@ -51,6 +51,9 @@ static inline struct cq *cq_of(struct ibv_cq *verbs)
 
 struct verbs_qp {
 	struct qp qp;
+	/* In a handle of an XRC target, which is all that the program gets of one: the QP itself.
+	 */
+	struct qp *target;
 	/* Whether it was made for the ibv_wr_* calls. The rest is theirs, from start to complete.
 	 */
 	bool extended;

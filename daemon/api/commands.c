@@ -1,6 +1,7 @@
 #include "daemon/api/commands.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "daemon/core/admin.h"
@@ -32,6 +33,19 @@ static void *own(const struct call *call, enum schema_object_type type,
 {
 	return restrack_find_own(call->connection->context, type, number(call, attribute),
 				 call->refusal);
+}
+
+/* The same where the attribute may be absent. Sets *unknown if it names nothing. */
+static void *own_if_named(const struct call *call, enum schema_object_type type,
+			  enum usnic_attribute attribute, bool *unknown)
+{
+	void *object;
+
+	if (!field_find(call->request, attribute))
+		return NULL;
+	object = own(call, type, attribute);
+	*unknown |= !object;
+	return object;
 }
 
 static int get_object(struct call *call, enum schema_object_type type)
@@ -126,6 +140,57 @@ static int new_cq(struct call *call, enum schema_object_type type)
 	return 0;
 }
 
+static int new_xrcd(struct call *call, enum schema_object_type type)
+{
+	struct xrcd_file file = { number(call, A(FILE_DEVICE)), number(call, A(FILE_INODE)) };
+	uint32_t flags = (number(call, A(XRCD_CREATE)) ? O_CREAT : 0) |
+			 (number(call, A(XRCD_EXCLUSIVE)) ? O_EXCL : 0);
+	struct xrcd *xrcd;
+	int error = xrcd_open(call->connection->context, file, flags, &xrcd, call->refusal);
+
+	if (!error)
+		put(call, schema_objects[type].id, xrcd->tracked.id);
+	return error;
+}
+
+static void put_srq(const struct call *call, const struct srq *srq)
+{
+	put(call, A(SRQN), srq->tracked.id);
+	put(call, A(MAX_RECV_WR), srq->spec.size);
+	put(call, A(MAX_RECV_SGE), srq->spec.max_sge);
+	put(call, A(MEMORY_OFFSET), srq->region->offset);
+}
+
+static int new_srq(struct call *call, enum schema_object_type type)
+{
+	struct srq_spec spec = {
+		.pd = own(call, SCHEMA_PD, A(PDN)),
+		.size = number(call, A(MAX_RECV_WR)),
+		.max_sge = number(call, A(MAX_RECV_SGE)),
+	};
+	bool unknown = !spec.pd;
+	struct srq *srq;
+	int error;
+
+	(void)type;
+	spec.xrcd = own_if_named(call, SCHEMA_XRCD, A(XRCDN), &unknown);
+	spec.cq = own_if_named(call, SCHEMA_CQ, A(CQN), &unknown);
+	error = unknown ? -EINVAL : srq_create(&spec, &srq, call->refusal);
+	if (!error)
+		put_srq(call, srq);
+	return error;
+}
+
+static int set_srq(struct call *call, enum schema_object_type type)
+{
+	struct srq *srq = own(call, type, A(SRQN));
+	int error = srq ? srq_resize(srq, number(call, A(MAX_RECV_WR)), call->refusal) : -EINVAL;
+
+	if (!error)
+		put_srq(call, srq);
+	return error;
+}
+
 static int new_qp(struct call *call, enum schema_object_type type)
 {
 	struct qp_spec spec = {
@@ -136,13 +201,16 @@ static int new_qp(struct call *call, enum schema_object_type type)
 		.capacity.max_recv_sge = number(call, A(MAX_RECV_SGE)),
 		.capacity.max_inline_data = number(call, A(MAX_INLINE_DATA)),
 	};
+	bool unknown = false;
 	struct qp *qp;
 	int error;
 
-	spec.pd = own(call, SCHEMA_PD, A(PDN));
-	spec.send_cq = own(call, SCHEMA_CQ, A(SEND_CQN));
-	spec.recv_cq = own(call, SCHEMA_CQ, A(RECV_CQN));
-	if (!spec.pd || !spec.send_cq || !spec.recv_cq)
+	spec.pd = own_if_named(call, SCHEMA_PD, A(PDN), &unknown);
+	spec.send_cq = own_if_named(call, SCHEMA_CQ, A(SEND_CQN), &unknown);
+	spec.recv_cq = own_if_named(call, SCHEMA_CQ, A(RECV_CQN), &unknown);
+	spec.srq = own_if_named(call, SCHEMA_SRQ, A(SRQN), &unknown);
+	spec.xrcd = own_if_named(call, SCHEMA_XRCD, A(XRCDN), &unknown);
+	if (unknown)
 		return -EINVAL;
 	error = qp_create(&spec, &qp, call->refusal);
 	if (error)
@@ -279,6 +347,13 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_AH_GET] = { get_object, SCHEMA_AH },
 	[USNIC_CMD_AH_NEW] = { new_ah, SCHEMA_AH },
 	[USNIC_CMD_AH_DEL] = { delete_object, SCHEMA_AH },
+	[USNIC_CMD_SRQ_GET] = { get_object, SCHEMA_SRQ },
+	[USNIC_CMD_SRQ_NEW] = { new_srq, SCHEMA_SRQ },
+	[USNIC_CMD_SRQ_SET] = { set_srq, SCHEMA_SRQ },
+	[USNIC_CMD_SRQ_DEL] = { delete_object, SCHEMA_SRQ },
+	[USNIC_CMD_XRCD_GET] = { get_object, SCHEMA_XRCD },
+	[USNIC_CMD_XRCD_NEW] = { new_xrcd, SCHEMA_XRCD },
+	[USNIC_CMD_XRCD_DEL] = { delete_object, SCHEMA_XRCD },
 	[USNIC_CMD_STAT_GET] = { get_object, SCHEMA_STAT },
 	[USNIC_CMD_PROCESS_GET] = { get_object, SCHEMA_PROCESS },
 	[USNIC_CMD_CGROUP_GET] = { get_object, SCHEMA_CGROUP },

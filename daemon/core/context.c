@@ -21,7 +21,8 @@ enum {
 };
 
 /* Each type comes before those that it depends on. */
-static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_AH, SCHEMA_MR, SCHEMA_CQ,
+static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_SRQ, SCHEMA_XRCD,
+							  SCHEMA_AH, SCHEMA_MR,	 SCHEMA_CQ,
 							  SCHEMA_PD };
 
 struct owner owner_of_process(pid_t pid, uid_t uid)
@@ -111,6 +112,8 @@ static uint32_t users_of(const struct tracked *object)
 		return ((const struct pd *)object)->users;
 	case SCHEMA_CQ:
 		return ((const struct cq *)object)->users;
+	case SCHEMA_SRQ:
+		return ((const struct srq *)object)->users;
 	default:
 		return 0;
 	}
@@ -133,6 +136,12 @@ static void destroy_object(struct tracked *object)
 		break;
 	case SCHEMA_QP:
 		qp_destroy((struct qp *)object);
+		break;
+	case SCHEMA_SRQ:
+		srq_destroy((struct srq *)object);
+		break;
+	case SCHEMA_XRCD:
+		xrcd_destroy((struct xrcd *)object);
 		break;
 	default:
 		abort();
@@ -188,6 +197,8 @@ int context_delete(struct context *context, enum schema_object_type type, uint32
 
 	if (!object)
 		return -ENOENT;
+	if (type == SCHEMA_XRCD)
+		return xrcd_close((struct xrcd *)object, refusal);
 	if (users_of(object))
 		return refuse(refusal, -EBUSY, "%s %u is still in use (users %u)",
 			      schema_objects[type].name, id, users_of(object));

@@ -9,6 +9,11 @@
 
 #define A(id) USNIC_ATTR_##id
 
+enum {
+	/* Keeps an SRQ within one message. Each QP names its SRQ too. */
+	SRQ_QPS_SHOWN = 256
+};
+
 /* One description on its way. */
 struct view {
 	const struct subject *subject;
@@ -24,6 +29,14 @@ static void put(const struct view *view, enum usnic_attribute attribute, uint64_
 {
 	if (view->trusted || !(schema_attributes[attribute].flags & SCHEMA_SECRET))
 		record_put_number(view->record, attribute, number);
+}
+
+/* The number of another object, unless that is NULL. */
+static void put_reference(const struct view *view, enum usnic_attribute attribute,
+			  const void *object)
+{
+	if (object)
+		put(view, attribute, tracked_id(object));
 }
 
 static void put_gid(const struct view *view, uint32_t index)
@@ -77,6 +90,8 @@ static void describe_counts(const struct view *view)
 	put(view, A(COUNT_QP), counts[SCHEMA_QP]);
 	put(view, A(COUNT_MR), counts[SCHEMA_MR]);
 	put(view, A(COUNT_CTX), counts[SCHEMA_CTX]);
+	put(view, A(COUNT_SRQ), counts[SCHEMA_SRQ]);
+	put(view, A(COUNT_XRCD), counts[SCHEMA_XRCD]);
 	put(view, A(COUNT_VF), counts[SCHEMA_VF]);
 	put(view, A(COUNT_FLOW), counts[SCHEMA_FLOW]);
 	put(view, A(COUNT_AH), counts[SCHEMA_AH]);
@@ -267,6 +282,8 @@ static void describe_qp(const struct view *view)
 		put(view, A(PATH_MIG_STATE), qp->attributes.path_mig_state);
 	}
 	put(view, A(PDN), qp->pd->tracked.id);
+	put_reference(view, A(SRQN), qp->srq);
+	put_reference(view, A(XRCDN), qp->xrcd);
 	put(view, A(VF), qp->share.vf->index);
 	STAILQ_FOREACH(flow, &qp->flows, in_qp) {
 		size_t nest = record_nest_begin(view->record, A(FLOW));
@@ -278,11 +295,49 @@ static void describe_qp(const struct view *view)
 		return;
 	if (status.stopped)
 		put(view, A(QP_ERROR), status.cause);
-	put(view, A(SEND_CQN), qp->send_cq->tracked.id);
-	put(view, A(RECV_CQN), qp->recv_cq->tracked.id);
+	put_reference(view, A(SEND_CQN), qp->send_cq);
+	put_reference(view, A(RECV_CQN), qp->recv_cq);
 	put_qp_attributes(view, &qp->attributes);
 	put_groups(view, qp);
 	snapshot_qp(qp, view->record);
+}
+
+static void describe_srq(const struct view *view)
+{
+	const struct srq *srq = (const struct srq *)view->subject->object;
+	const struct qp *qp = TAILQ_FIRST(&srq->qps);
+	uint32_t limit;
+
+	put(view, A(SRQN), srq->tracked.id);
+	put(view, A(SRQ_TYPE), srq->spec.xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC);
+	for (int shown = 0; qp && shown < SRQ_QPS_SHOWN; shown++, qp = TAILQ_NEXT(qp, in_srq))
+		put(view, A(SRQ_LQPN), qp->tracked.id);
+	put(view, A(USERS), srq->users);
+	put(view, A(PDN), srq->spec.pd->tracked.id);
+	put_reference(view, A(CQN), srq->spec.cq);
+	put_reference(view, A(XRCDN), srq->spec.xrcd);
+	if (!view->details)
+		return;
+	region_read(&view->context->memory, srq->region, offsetof(struct srq_header, limit), &limit,
+		    sizeof(limit));
+	put(view, A(MAX_RECV_SGE), srq->spec.max_sge);
+	put(view, A(SRQ_LIMIT), MIN(limit, srq->spec.size));
+	put(view, A(MEMORY_SIZE), region_size(srq->region));
+	snapshot_srq(srq, view->record);
+}
+
+static void describe_xrcd(const struct view *view)
+{
+	const struct xrcd *xrcd = (const struct xrcd *)view->subject->object;
+
+	put(view, A(XRCDN), xrcd->tracked.id);
+	put(view, A(USERS), xrcd->users);
+	put(view, A(PDN), xrcd->pd->tracked.id);
+	put(view, A(CTXN), view->context->tracked.id);
+	if (!view->details || !xrcd->file.inode)
+		return;
+	put(view, A(FILE_DEVICE), xrcd->file.device);
+	put(view, A(FILE_INODE), xrcd->file.inode);
 }
 
 static void describe_stat(const struct view *view)
@@ -297,8 +352,8 @@ static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
 	[SCHEMA_MR] = describe_mr,	  [SCHEMA_CQ] = describe_cq,
 	[SCHEMA_QP] = describe_qp,	  [SCHEMA_STAT] = describe_stat,
 	[SCHEMA_PROCESS] = describe_stat, [SCHEMA_CGROUP] = describe_stat,
-	[SCHEMA_QPSTAT] = describe_stat,
-	[SCHEMA_AH] = describe_ah,
+	[SCHEMA_QPSTAT] = describe_stat,  [SCHEMA_SRQ] = describe_srq,
+	[SCHEMA_XRCD] = describe_xrcd,	  [SCHEMA_AH] = describe_ah,
 };
 
 static const struct context *holder_of(const struct subject *subject)

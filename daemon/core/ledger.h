@@ -35,6 +35,8 @@ enum ledger_kind {
 	LEDGER_LINK,
 	LEDGER_AH,
 	LEDGER_MEMBERSHIP,
+	LEDGER_SRQ,
+	LEDGER_XRCD,
 };
 
 struct device_settings {
@@ -106,6 +108,9 @@ struct ledger_qp {
 	uint16_t cq_slots[2];
 	struct ibv_qp_cap capacity;
 	struct qp_attributes attributes;
+	/* Like the numbers of its CQs, 0 if the QP has none. */
+	uint32_t srqn;
+	uint32_t xrcdn;
 };
 
 struct ledger_entry {
@@ -153,6 +158,21 @@ struct ledger_entry {
 		struct {
 			uint8_t gid[sizeof(union ibv_gid)];
 		} membership;
+		struct {
+			uint64_t offset;
+			uint32_t size;
+			uint32_t max_sge;
+			uint32_t pdn;
+			/* 0 in a basic SRQ. */
+			uint32_t xrcdn;
+			uint32_t cqn;
+		} srq;
+		struct {
+			uint64_t file_device;
+			uint64_t file_inode;
+			uint32_t pdn;
+			uint32_t opens;
+		} xrcd;
 		uint8_t room[LEDGER_ENTRY_SIZE - 4 * sizeof(uint32_t)];
 	};
 };

@@ -17,6 +17,7 @@ enum quota_kind {
 	QUOTA_PDS,
 	QUOTA_MRS,
 	QUOTA_AHS,
+	QUOTA_SRQS,
 	QUOTA_LINKS,
 	/* In bytes. */
 	QUOTA_MEMORY,

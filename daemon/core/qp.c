@@ -10,11 +10,18 @@
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
 
+enum {
+	SENDER = QP_PART_PD | QP_PART_SEND_CQ,
+	TWO_WAY = SENDER | QP_PART_RECV_CQ,
+};
+
 /* The types that can be created. */
 static const struct qp_kind kinds[] = {
-	{ IBV_QPT_RC, QP_MACHINE_RC, .connected = true },
-	{ IBV_QPT_UC, QP_MACHINE_UC, .connected = true },
-	{ IBV_QPT_UD, QP_MACHINE_UD, .connected = false },
+	{ IBV_QPT_RC, QP_MACHINE_RC, .connected = true, TWO_WAY, QP_PART_SRQ },
+	{ IBV_QPT_UC, QP_MACHINE_UC, .connected = true, TWO_WAY, QP_PART_SRQ },
+	{ IBV_QPT_UD, QP_MACHINE_UD, .connected = false, TWO_WAY, QP_PART_SRQ },
+	{ IBV_QPT_XRC_SEND, QP_MACHINE_XRC_INITIATOR, .connected = true, SENDER, 0 },
+	{ IBV_QPT_XRC_RECV, QP_MACHINE_XRC_TARGET, .connected = true, QP_PART_XRCD, 0 },
 };
 
 static const struct qp_kind *kind_of(uint32_t type, struct refusal *refusal)
@@ -29,6 +36,63 @@ static const struct qp_kind *kind_of(uint32_t type, struct refusal *refusal)
 	else
 		refusal_set(refusal, "QP type %u is not supported", type);
 	return NULL;
+}
+
+static int check_parts(const struct qp_kind *kind, const struct qp_spec *spec,
+		       struct refusal *refusal)
+{
+	const char *type = schema_value_name(USNIC_ATTR_QP_TYPE, kind->type);
+	const struct {
+		enum qp_part bit;
+		const void *object;
+		const char *name;
+	} parts[] = {
+		{ QP_PART_PD, spec->pd, "a PD" },
+		{ QP_PART_SEND_CQ, spec->send_cq, "a send CQ" },
+		{ QP_PART_RECV_CQ, spec->recv_cq, "a receive CQ" },
+		{ QP_PART_SRQ, spec->srq, "an SRQ" },
+		{ QP_PART_XRCD, spec->xrcd, "an XRC domain" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+		if (!parts[i].object && kind->required & parts[i].bit)
+			return refuse(refusal, -EINVAL, "%s QPs need %s", type, parts[i].name);
+		if (parts[i].object && !((kind->required | kind->optional) & parts[i].bit))
+			return refuse(refusal, -EINVAL, "%s QPs do not take %s", type,
+				      parts[i].name);
+	}
+	if (spec->srq && spec->srq->spec.xrcd)
+		return refuse(refusal, -EINVAL, "SRQ %u is for XRC, so no QP can be tied to it",
+			      spec->srq->tracked.id);
+	return 0;
+}
+
+/* Whatever is asked for a queue that the QP does not have counts as 0. */
+static struct ibv_qp_cap own_queues(const struct qp_spec *spec, struct ibv_qp_cap capacity)
+{
+	if (!spec->send_cq) {
+		capacity.max_send_wr = 0;
+		capacity.max_send_sge = 0;
+		capacity.max_inline_data = 0;
+	}
+	if (!spec->recv_cq || spec->srq) {
+		capacity.max_recv_wr = 0;
+		capacity.max_recv_sge = 0;
+	}
+	return capacity;
+}
+
+static void count_as_user(struct qp *qp, int change)
+{
+	qp->pd->users += change;
+	if (qp->send_cq)
+		qp->send_cq->users += change;
+	if (qp->recv_cq)
+		qp->recv_cq->users += change;
+	if (qp->srq)
+		qp->srq->users += change;
+	if (qp->xrcd)
+		qp->xrcd->users += change;
 }
 
 static int check_capacity(const struct ibv_qp_cap *capacity, struct refusal *refusal)
@@ -68,7 +132,7 @@ static int build(struct qp *qp, struct refusal *refusal)
 	const uint32_t slots[USNIC_POOL_COUNT] = {
 		[USNIC_POOL_WQ] = 1,
 		[USNIC_POOL_RQ] = 1,
-		[USNIC_POOL_CQ] = qp->send_cq == qp->recv_cq ? 1 : 2,
+		[USNIC_POOL_CQ] = qp->recv_cq && qp->recv_cq != qp->send_cq ? 2 : 1,
 	};
 	struct qp_layout layout = qp_layout_of(&qp->capacity);
 	int error = vf_share_take(qp->pd, slots, qp, &qp->share, refusal);
@@ -87,32 +151,38 @@ static int build(struct qp *qp, struct refusal *refusal)
 int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *refusal)
 {
 	const struct qp_kind *kind = kind_of(spec->type, refusal);
+	struct ibv_qp_cap capacity = own_queues(spec, spec->capacity);
+	struct pd *pd = spec->xrcd ? spec->xrcd->pd : spec->pd;
 	struct qp *qp;
 	int error;
 
 	if (!kind)
 		return -EOPNOTSUPP;
-	error = check_capacity(&spec->capacity, refusal);
+	error = check_parts(kind, spec, refusal);
+	if (!error)
+		error = check_capacity(&capacity, refusal);
 	if (error)
 		return error;
+	qp_capacity_grant(&capacity);
 	qp = malloc(sizeof(*qp));
 	if (!qp)
 		return refuse(refusal, -ENOMEM, "there is no memory for a QP");
 	*qp = (struct qp){
-		.tracked = context_member(spec->pd->tracked.context, SCHEMA_QP),
+		.tracked = context_member(pd->tracked.context, SCHEMA_QP),
 		.kind = kind,
-		.pd = spec->pd,
+		.pd = pd,
 		.send_cq = spec->send_cq,
 		.recv_cq = spec->recv_cq,
+		.srq = spec->srq,
+		.xrcd = spec->xrcd,
 		.state = IBV_QPS_RESET,
 		.generation = 1,
-		.capacity = spec->capacity,
+		.capacity = own_queues(spec, capacity),
 	};
 	STAILQ_INIT(&qp->flows);
-	qp_capacity_grant(&qp->capacity);
-	qp->pd->users++;
-	qp->send_cq->users++;
-	qp->recv_cq->users++;
+	count_as_user(qp, 1);
+	if (qp->srq)
+		TAILQ_INSERT_TAIL(&qp->srq->qps, qp, in_srq);
 	error = build(qp, refusal);
 	if (error) {
 		qp_destroy(qp);
@@ -137,9 +207,9 @@ void qp_destroy(struct qp *qp)
 	multicast_detach_all(qp);
 	restrack_remove(&qp->tracked);
 	vf_share_return(&qp->share);
-	qp->recv_cq->users--;
-	qp->send_cq->users--;
-	qp->pd->users--;
+	if (qp->srq)
+		TAILQ_REMOVE(&qp->srq->qps, qp, in_srq);
+	count_as_user(qp, -1);
 	free(qp);
 }
 
@@ -153,8 +223,10 @@ void qp_save(struct qp *qp)
 	entry.qp = (struct ledger_qp){
 		.offset = qp->region->offset,
 		.pdn = qp->pd->tracked.id,
-		.send_cqn = qp->send_cq->tracked.id,
-		.recv_cqn = qp->recv_cq->tracked.id,
+		.send_cqn = tracked_id(qp->send_cq),
+		.recv_cqn = tracked_id(qp->recv_cq),
+		.srqn = tracked_id(qp->srq),
+		.xrcdn = tracked_id(qp->xrcd),
 		.vf = qp->share.vf->index,
 		.filter_id = flow ? flow->tracked.id : 0,
 		.generation = qp->generation,

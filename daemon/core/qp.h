@@ -6,6 +6,7 @@
 #include "daemon/core/link.h"
 #include "daemon/core/multicast.h"
 #include "daemon/core/pd.h"
+#include "daemon/core/srq.h"
 #include "daemon/core/vf.h"
 #include "proto/qp_states.h"
 
@@ -16,19 +17,35 @@ enum {
 	QPN_HIGHEST = QPN_MASK - 1,
 };
 
+/* The other objects that a QP stands on. */
+enum qp_part {
+	QP_PART_PD = 1 << 0,
+	QP_PART_SEND_CQ = 1 << 1,
+	QP_PART_RECV_CQ = 1 << 2,
+	QP_PART_SRQ = 1 << 3,
+	QP_PART_XRCD = 1 << 4,
+};
+
 struct qp_kind {
 	enum ibv_qp_type type;
 	enum qp_machine machine;
 	bool connected;
+	/* Sets of enum qp_part. */
+	unsigned int required;
+	unsigned int optional;
 };
 
 struct qp {
 	/* Its id is the QPN. */
 	struct tracked tracked;
 	const struct qp_kind *kind;
+	/* For an XRC target, its domain's. The other parts are NULL if the QP has none. */
 	struct pd *pd;
 	struct cq *send_cq;
 	struct cq *recv_cq;
+	struct srq *srq;
+	TAILQ_ENTRY(qp) in_srq;
+	struct xrcd *xrcd;
 	struct vf_share share;
 	struct region *region;
 	/* Oldest first. */
@@ -50,6 +67,8 @@ struct qp_spec {
 	struct pd *pd;
 	struct cq *send_cq;
 	struct cq *recv_cq;
+	struct srq *srq;
+	struct xrcd *xrcd;
 	struct ibv_qp_cap capacity;
 };
 

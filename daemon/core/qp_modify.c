@@ -5,12 +5,14 @@
 #include "daemon/core/device.h"
 #include "daemon/core/event.h"
 #include "daemon/core/qp.h"
+#include "proto/flush.h"
 
 enum {
 	MASK_UNSUPPORTED = IBV_QP_ALT_PATH | IBV_QP_CAP | IBV_QP_RATE_LIMIT,
 	/* Programs often pass their MR's flags, and hardware lets them. */
 	ACCESS_TOLERATED = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-			   IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
+			   IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | ACCESS_FLUSH_GLOBAL |
+			   ACCESS_FLUSH_PERSISTENT,
 	TIMER_CODE_MAX = 31,
 	RETRIES_MAX = 7,
 };

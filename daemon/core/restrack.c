@@ -11,19 +11,18 @@
 static const enum ledger_kind ledger_kinds[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_DEV] = LEDGER_DEVICE, [SCHEMA_CTX] = LEDGER_CONTEXT, [SCHEMA_PD] = LEDGER_PD,
 	[SCHEMA_MR] = LEDGER_MR,      [SCHEMA_CQ] = LEDGER_CQ,	     [SCHEMA_QP] = LEDGER_QP,
-	[SCHEMA_AH] = LEDGER_AH,
+	[SCHEMA_AH] = LEDGER_AH,      [SCHEMA_SRQ] = LEDGER_SRQ,     [SCHEMA_XRCD] = LEDGER_XRCD,
 };
 
-/* A type that is absent here is bounded by another: flows by QPs, and contexts by connections. */
+/* A type that is absent here is bounded by another: flows by QPs, contexts by connections, and XRC
+ * domains by the PDs that they hold. */
 static const struct {
 	bool applies;
 	enum quota_kind kind;
 } quotas[SCHEMA_OBJECT_COUNT] = {
-	[SCHEMA_PD] = { true, QUOTA_PDS },
-	[SCHEMA_MR] = { true, QUOTA_MRS },
-	[SCHEMA_AH] = { true, QUOTA_AHS },
-	[SCHEMA_CQ] = { true, QUOTA_CQS },
-	[SCHEMA_QP] = { true, QUOTA_QPS },
+	[SCHEMA_PD] = { true, QUOTA_PDS }, [SCHEMA_MR] = { true, QUOTA_MRS },
+	[SCHEMA_AH] = { true, QUOTA_AHS }, [SCHEMA_CQ] = { true, QUOTA_CQS },
+	[SCHEMA_QP] = { true, QUOTA_QPS }, [SCHEMA_SRQ] = { true, QUOTA_SRQS },
 };
 
 static void refund(const struct tracked *object)
@@ -46,7 +45,8 @@ void tracker_done(struct tracker *tracker)
 static int take_number(struct tracker *tracker, struct tracked *object)
 {
 	/* Devices count from 0, as the kernel's do; elsewhere 0 is left to mean "none". */
-	struct number_range range = { object->type == SCHEMA_DEV ? 0 : 1, INT32_MAX };
+	struct number_range range = { object->type == SCHEMA_DEV ? 0 : 1,
+				      object->type == SCHEMA_SRQ ? SRQN_MASK : INT32_MAX };
 	int error = 0;
 
 	if (!object->id)

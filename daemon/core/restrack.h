@@ -32,6 +32,12 @@ struct tracked {
 	LIST_ENTRY(tracked) in_context;
 };
 
+/* The number of any tracked object, or 0 for NULL. */
+static inline uint32_t tracked_id(const void *object)
+{
+	return object ? ((const struct tracked *)object)->id : 0;
+}
+
 LIST_HEAD(tracked_list, tracked);
 
 /* A walk over the objects that existed when it began, which objects may leave at any time. */

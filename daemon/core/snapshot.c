@@ -72,6 +72,8 @@ static const struct ring_type send_ring = { offsetof(struct qp_header, sq), size
 					    true, describe_send };
 static const struct ring_type recv_ring = { offsetof(struct qp_header, rq), sizeof(struct recv_wqe),
 					    false, describe_recv };
+static const struct ring_type shared_ring = { offsetof(struct srq_header, ring),
+					      sizeof(struct recv_wqe), false, describe_recv };
 static const struct ring_type completion_ring = { offsetof(struct cq_header, ring),
 						  sizeof(struct cq_entry), false,
 						  describe_completion };
@@ -176,5 +178,15 @@ void snapshot_cq(const struct cq *cq, struct record *record)
 
 	put_ring(&(struct ring){ &completion_ring, memory, cq->region, cq_layout_of(cq->size) },
 		 record);
+	record_nest_end(record, nest);
+}
+
+void snapshot_srq(const struct srq *srq, struct record *record)
+{
+	const struct memory *memory = &srq->tracked.context->memory;
+	struct ring_layout layout = srq_layout_of(srq->spec.size, srq->spec.max_sge);
+	size_t nest = record_nest_begin(record, USNIC_ATTR_SRQ_RING);
+
+	put_ring(&(struct ring){ &shared_ring, memory, srq->region, layout }, record);
 	record_nest_end(record, nest);
 }

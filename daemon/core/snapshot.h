@@ -11,5 +11,7 @@
 void snapshot_qp(const struct qp *qp, struct record *record);
 /* Adds the nest CQ_RING. */
 void snapshot_cq(const struct cq *cq, struct record *record);
+/* Adds the nest SRQ_RING. */
+void snapshot_srq(const struct srq *srq, struct record *record);
 
 #endif

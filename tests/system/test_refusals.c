@@ -194,14 +194,11 @@ static void objects_in_use_cannot_be_destroyed(void **state)
 static void what_is_not_offered_is_not_advertised(void **state)
 {
 	struct node *node = open_node();
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
 	struct ibv_qp_init_attr qp = least_qp(node);
 	struct ibv_device_attr device;
 
 	(void)state;
 	assert_int_equal(ibv_query_device(node->context, &device), 0);
-	assert_int_equal(device.max_srq, 0);
-	assert_refused(errno_of(ibv_create_srq(node->pd, &srq)), EOPNOTSUPP, "ibv_create_srq", "");
 	assert_int_equal(device.max_mw, 0);
 	assert_int_equal(errno_of(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
 	assert_int_equal(device.atomic_cap, IBV_ATOMIC_NONE);

@@ -4,29 +4,6 @@
  */
 #include "client/verbs/abi/unsupported.h"
 
-/* Shared receive queues */
-
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
-{
-	unsupported(__func__);
-	return NULL;
-}
-
-int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
-{
-	return unsupported(__func__);
-}
-
-int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
-{
-	return unsupported(__func__);
-}
-
-int ibv_destroy_srq(struct ibv_srq *srq)
-{
-	return unsupported(__func__);
-}
-
 /* Changing an object in place */
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)

@@ -1,0 +1,102 @@
+#include "daemon/core/srq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/core/context.h"
+#include "daemon/core/event.h"
+
+static void save(struct srq *srq)
+{
+	const struct srq_spec *spec = &srq->spec;
+	struct ledger_entry entry = { .room = { 0 } };
+
+	entry.srq.offset = srq->region->offset;
+	entry.srq.size = spec->size;
+	entry.srq.max_sge = spec->max_sge;
+	entry.srq.pdn = spec->pd->tracked.id;
+	entry.srq.xrcdn = tracked_id(spec->xrcd);
+	entry.srq.cqn = tracked_id(spec->cq);
+	restrack_save(&srq->tracked, &entry);
+}
+
+static int check_size(uint32_t size, struct refusal *refusal)
+{
+	if (size >= 1 && size <= DEVICE_WR_MAX)
+		return 0;
+	return refuse(refusal, -EINVAL, "max_wr must be 1 to %d, not %u", DEVICE_WR_MAX, size);
+}
+
+static int replace_ring(struct srq *srq, uint32_t size, struct refusal *refusal)
+{
+	struct ring_layout layout = srq_layout_of(size, srq->spec.max_sge);
+	struct memory *memory = &srq->tracked.context->memory;
+	struct region *old = srq->region;
+	int error = region_take(memory, ring_end(&layout), &srq->region, refusal);
+
+	if (error)
+		return error;
+	srq->spec.size = layout.size;
+	save(srq);
+	region_return(memory, old);
+	return 0;
+}
+
+static void count_as_user(const struct srq_spec *spec, int change)
+{
+	spec->pd->users += change;
+	if (spec->xrcd) {
+		spec->xrcd->users += change;
+		spec->cq->users += change;
+	}
+}
+
+int srq_create(const struct srq_spec *spec, struct srq **ret_srq, struct refusal *refusal)
+{
+	int error = check_size(spec->size, refusal);
+	struct srq *srq;
+
+	if (error)
+		return error;
+	if (spec->max_sge > DEVICE_SGE_MAX)
+		return refuse(refusal, -EINVAL, "max_sge %u is above the limit of %d",
+			      spec->max_sge, DEVICE_SGE_MAX);
+	if (!spec->xrcd != !spec->cq)
+		return refuse(refusal, -EINVAL, "an XRC SRQ needs both a domain and a CQ");
+	srq = malloc(sizeof(*srq));
+	if (!srq)
+		return refuse(refusal, -ENOMEM, "there is no memory for an SRQ");
+	*srq = (struct srq){ .tracked = context_member(spec->pd->tracked.context, SCHEMA_SRQ),
+			     .spec = *spec };
+	srq->spec.max_sge = MAX(spec->max_sge, 1U);
+	TAILQ_INIT(&srq->qps);
+	count_as_user(spec, 1);
+	error = restrack_add(&srq->tracked, refusal);
+	if (!error)
+		error = replace_ring(srq, spec->size, refusal);
+	if (error) {
+		srq_destroy(srq);
+		return error;
+	}
+	event_created(&srq->tracked);
+	*ret_srq = srq;
+	return 0;
+}
+
+int srq_resize(struct srq *srq, uint32_t size, struct refusal *refusal)
+{
+	int error = check_size(size, refusal);
+
+	return error ? error : replace_ring(srq, size, refusal);
+}
+
+void srq_destroy(struct srq *srq)
+{
+	if (!srq)
+		return;
+	event_removed(&srq->tracked);
+	restrack_remove(&srq->tracked);
+	region_return(&srq->tracked.context->memory, srq->region);
+	count_as_user(&srq->spec, -1);
+	free(srq);
+}
