@@ -8,6 +8,7 @@ tests_system_librig_la_SOURCES = \
 	tests/system/rig/objects.c \
 	tests/system/rig/others.c \
 	tests/system/rig/rig.h \
+	tests/system/rig/shared.c \
 	tests/system/rig/work.c
 tests_system_librig_la_LIBADD = $(CMOCKA_LIBS) $(LIBIBVERBS_LIBS)
 

@@ -75,7 +75,11 @@ struct cq *new_cq(struct context *context, uint32_t size)
 
 struct qp_spec usual_spec(struct pd *pd, struct cq *cq)
 {
-	return (struct qp_spec){ IBV_QPT_RC, pd, cq, cq, { .max_send_wr = 8, .max_recv_wr = 8 } };
+	return (struct qp_spec){ .type = IBV_QPT_RC,
+				 .pd = pd,
+				 .send_cq = cq,
+				 .recv_cq = cq,
+				 .capacity = { .max_send_wr = 8, .max_recv_wr = 8 } };
 }
 
 struct qp *new_qp(struct pd *pd, struct cq *cq)

@@ -140,6 +140,7 @@ struct endpoint *make_endpoint(struct node *node, const struct shape *shape)
 	struct endpoint *endpoint = scratch(sizeof(*endpoint));
 	struct ibv_qp_init_attr attr = {
 		.qp_context = endpoint,
+		.srq = given.srq,
 		.qp_type = given.type ?: IBV_QPT_RC,
 		.sq_sig_all = given.signal_all,
 		.cap = { .max_send_wr = depth,
@@ -179,11 +180,17 @@ int step_attributes(const struct endpoint *endpoint, const struct path *path,
 			[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
 			[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
 		},
+		[IBV_QPT_UC] = {
+			[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+			[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+			[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+		},
 		[IBV_QPT_UD] = {
 			[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
 			[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
 		},
 	};
+	const enum ibv_qp_type type = endpoint->qp->qp_type;
 
 	*ret_attr = (struct ibv_qp_attr){
 		.qp_state = state,
@@ -202,7 +209,10 @@ int step_attributes(const struct endpoint *endpoint, const struct path *path,
 		.retry_cnt = path->retry_cnt,
 		.rnr_retry = path->rnr_retry,
 	};
-	return IBV_QP_STATE | masks[endpoint->qp->qp_type][state];
+	/* As programs do, both halves of XRC get the masks of RC. */
+	return IBV_QP_STATE |
+	       masks[type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV ? IBV_QPT_RC : type]
+		    [state];
 }
 
 void raise_to(struct endpoint *endpoint, const struct path *path, enum ibv_qp_state state)

@@ -119,6 +119,7 @@ struct shape {
 	struct ibv_cq *send_cq; /* one of its own */
 	struct ibv_cq *recv_cq; /* one of its own, on @channel */
 	struct ibv_comp_channel *channel;
+	struct ibv_srq *srq; /* a receive queue of its own */
 };
 
 struct path {
@@ -211,6 +212,21 @@ struct ibv_cq *next_cq_event(struct ibv_comp_channel *channel);
 
 /* Sends one message from @from to @to, and checks its bytes. */
 void assert_delivers(const struct endpoint *from, const struct endpoint *to);
+
+/* shared.c: shared receive queues and XRC */
+
+struct ibv_srq *make_srq(const struct node *node, uint32_t depth);
+/* Posts a receive into the buffer of @at, and returns the errno. */
+int try_post_shared(struct ibv_srq *srq, const struct endpoint *at, uint64_t wr_id, size_t offset,
+		    size_t length);
+void post_shared(struct ibv_srq *srq, const struct endpoint *at, uint64_t wr_id, size_t offset,
+		 size_t length);
+/* NULL, with errno, if it is refused. @fd may be -1. */
+struct ibv_xrcd *try_open_xrcd(const struct node *node, int fd, int flags);
+struct ibv_srq *make_xrc_srq(const struct node *node, struct ibv_xrcd *xrcd, struct ibv_cq *cq);
+uint32_t number_of(struct ibv_srq *srq);
+/* An endpoint whose QP is an XRC target in @xrcd, or an initiator if that is NULL. */
+struct endpoint *make_xrc_endpoint(struct node *node, struct ibv_xrcd *xrcd);
 
 /* others.c: other processes and threads, where a failed assertion aborts the process */
 
