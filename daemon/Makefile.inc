@@ -26,6 +26,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/flow.h \
 	daemon/core/gids.c \
 	daemon/core/gids.h \
+	daemon/core/key.c \
+	daemon/core/key.h \
 	daemon/core/ledger.c \
 	daemon/core/ledger.h \
 	daemon/core/link.c \
@@ -34,6 +36,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/memory.h \
 	daemon/core/mr.c \
 	daemon/core/mr.h \
+	daemon/core/mw.c \
+	daemon/core/mw.h \
 	daemon/core/multicast.c \
 	daemon/core/multicast.h \
 	daemon/core/notice.c \

@@ -75,6 +75,7 @@ enum schema_object_type {
 	SCHEMA_CTX,
 	SCHEMA_PD,
 	SCHEMA_MR,
+	SCHEMA_MW,
 	SCHEMA_CQ,
 	SCHEMA_QP,
 	SCHEMA_AH,

@@ -40,6 +40,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_CTX_GET] = GET("ctx", SELECT, A(CTXN)),
 	[USNIC_CMD_PD_GET] = GET("pd", SELECT, A(PDN)),
 	[USNIC_CMD_MR_GET] = GET("mr", SELECT, A(MRN)),
+	[USNIC_CMD_MW_GET] = GET("mw", SELECT, A(MWN)),
 	[USNIC_CMD_CQ_GET] = GET("cq", SELECT, A(CQN)),
 	[USNIC_CMD_QP_GET] = GET("qp", SELECT, A(LQPN)),
 	[USNIC_CMD_AH_GET] = GET("ah", SELECT, A(AHN)),
@@ -53,6 +54,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 
 	[USNIC_CMD_PD_DEL] = DEL("pd", A(PDN)),
 	[USNIC_CMD_MR_DEL] = DEL("mr", A(MRN)),
+	[USNIC_CMD_MW_DEL] = DEL("mw", A(MWN)),
 	[USNIC_CMD_AH_DEL] = DEL("ah", A(AHN)),
 	[USNIC_CMD_CQ_DEL] = DEL("cq", A(CQN)),
 	[USNIC_CMD_QP_DEL] = DEL("qp", A(LQPN)),
@@ -77,6 +79,27 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.flags = SCHEMA_CONTEXT,
 		.required = SCHEMA_LIST(A(PDN), A(IOVA), A(MR_LENGTH), A(ACCESS)),
 		.reply = SCHEMA_LIST(A(MRN), A(LKEY)),
+	},
+	[USNIC_CMD_MR_SET] = {
+		.name = "mr-set",
+		.summary = "Change a memory region, which keeps its key",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(MRN), A(PDN), A(IOVA), A(MR_LENGTH), A(ACCESS)),
+	},
+	[USNIC_CMD_MW_NEW] = {
+		.name = "mw-new",
+		.summary = "Allocate a memory window; its binding is shown at the offset",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(PDN), A(MW_TYPE)),
+		.reply = SCHEMA_LIST(A(MWN), A(RKEY), A(MEMORY_OFFSET)),
+	},
+	[USNIC_CMD_CQ_SET] = {
+		.name = "cq-set",
+		.summary = "Say which ring a CQ uses, freeing any other; with a size, get a second to move to",
+		.flags = SCHEMA_CONTEXT,
+		.required = SCHEMA_LIST(A(CQN), A(MEMORY_OFFSET)),
+		.optional = SCHEMA_LIST(A(CQE)),
+		.reply = SCHEMA_LIST(A(CQE), A(MEMORY_OFFSET)),
 	},
 	[USNIC_CMD_CQ_NEW] = {
 		.name = "cq-new",

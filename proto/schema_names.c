@@ -61,6 +61,8 @@ const struct schema_name schema_access_rights[] = {
 	{ IBV_ACCESS_ZERO_BASED, "zero_based" },
 	{ IBV_ACCESS_ON_DEMAND, "on_demand" },
 	{ IBV_ACCESS_HUGETLB, "hugetlb" },
+	{ ACCESS_FLUSH_GLOBAL, "flush_global" },
+	{ ACCESS_FLUSH_PERSISTENT, "flush_persistent" },
 	{ 0, NULL },
 };
 

@@ -65,6 +65,14 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.fields = SCHEMA_LIST(DEVICE, A(MRN), A(RKEY), A(LKEY), A(IOVA), A(MR_LENGTH), A(PDN), OWNER),
 		.details = SCHEMA_LIST(A(ACCESS)),
 	},
+	[SCHEMA_MW] = {
+		.name = "mw",
+		.summary = "Memory windows",
+		.get = USNIC_CMD_MW_GET,
+		.id = A(MWN),
+		.fields = SCHEMA_LIST(DEVICE, A(MWN), A(MW_TYPE), A(RKEY), A(PDN), OWNER),
+		.details = SCHEMA_LIST(A(MW_BOUND), A(MRN), A(IOVA), A(MR_LENGTH), A(ACCESS), A(LQPN)),
+	},
 	[SCHEMA_CQ] = {
 		.name = "cq",
 		.summary = "Completion queues",
@@ -110,7 +118,7 @@ const struct schema_object schema_objects[SCHEMA_OBJECT_COUNT] = {
 		.summary = "What each user has, and may have",
 		.get = USNIC_CMD_QUOTA_GET,
 		.id = A(UID),
-		.fields = SCHEMA_LIST(A(UID), A(USED_CONNECTIONS), A(QUOTA_CONNECTIONS), A(USED_VFS), A(QUOTA_VFS), A(USED_QPS), A(QUOTA_QPS), A(USED_CQS), A(QUOTA_CQS), A(USED_PDS), A(QUOTA_PDS), A(USED_MRS), A(QUOTA_MRS), A(USED_AHS), A(QUOTA_AHS), A(USED_SRQS), A(QUOTA_SRQS), A(USED_LINKS), A(QUOTA_LINKS), A(USED_MEMORY), A(QUOTA_MEMORY), A(QUOTA_REFUSALS)),
+		.fields = SCHEMA_LIST(A(UID), A(USED_CONNECTIONS), A(QUOTA_CONNECTIONS), A(USED_VFS), A(QUOTA_VFS), A(USED_QPS), A(QUOTA_QPS), A(USED_CQS), A(QUOTA_CQS), A(USED_PDS), A(QUOTA_PDS), A(USED_MRS), A(QUOTA_MRS), A(USED_MWS), A(QUOTA_MWS), A(USED_AHS), A(QUOTA_AHS), A(USED_SRQS), A(QUOTA_SRQS), A(USED_LINKS), A(QUOTA_LINKS), A(USED_MEMORY), A(QUOTA_MEMORY), A(QUOTA_REFUSALS)),
 	},
 	[SCHEMA_STAT] = {
 		.name = "stat",

@@ -19,7 +19,7 @@
 /* Those that have events. Shortened words mean what they do elsewhere in usnicctl. */
 static const enum schema_object_type watched_types[] = {
 	SCHEMA_DEV, SCHEMA_VF,	 SCHEMA_QP, SCHEMA_CQ,	SCHEMA_MR,   SCHEMA_PD,
-	SCHEMA_CTX, SCHEMA_FLOW, SCHEMA_AH, SCHEMA_SRQ, SCHEMA_XRCD,
+	SCHEMA_CTX, SCHEMA_FLOW, SCHEMA_AH, SCHEMA_SRQ, SCHEMA_XRCD, SCHEMA_MW,
 };
 
 struct watcher {

@@ -8,20 +8,28 @@
 #define BODY_OFFSET offsetof(struct cq_entry, sq_release)
 #define BODY_SIZE (sizeof(struct cq_entry) - BODY_OFFSET)
 
+static bool make_room(struct cq *cq)
+{
+	if (cq->ignores_overrun)
+		(void)cq_take(cq);
+	else if (!cq->header->overrun)
+		(void)event_queue_push(&cq->engine->events, IBV_EVENT_CQ_ERR, cq,
+				       &cq->async_events);
+	cq->header->overrun = true;
+	return cq->ignores_overrun;
+}
+
 struct cq_entry *cq_begin(struct cq *cq)
 {
 	uint32_t index = index_get(&cq->header->ring.pidx);
 	struct cq_entry *entry = cq_entry_at(cq, index);
 
-	if (unlikely(cq_pending(cq) >= cq->ring.size)) {
-		if (!cq->header->overrun)
-			(void)event_queue_push(&cq->engine->events, IBV_EVENT_CQ_ERR, cq,
-					       &cq->async_events);
-		cq->header->overrun = true;
+	if (unlikely(cq_pending(cq) >= cq->ring.size) && !make_room(cq))
 		return NULL;
-	}
 	entry_stamp(&entry->stamp, index);
 	memset((char *)entry + BODY_OFFSET, 0, BODY_SIZE);
+	if (unlikely(cq->has_timestamps))
+		entry->timestamp = cq->engine->hooks->now();
 	return entry;
 }
 
@@ -55,6 +63,18 @@ const struct cq_entry *cq_take(struct cq *cq)
 		index_set(&((struct qp *)entry->qp)->header->sq_released, entry->sq_release);
 	index_advance(&cq->header->ring.cidx);
 	return entry;
+}
+
+void cq_move(struct cq *cq, struct cq_header *header, struct ring_layout ring)
+{
+	uint32_t end = index_get(&cq->header->ring.pidx);
+
+	for (uint32_t index = index_get(&cq->header->ring.cidx); index != end; index++)
+		memcpy((char *)header + ring_entry_offset(&ring, index), cq_entry_at(cq, index),
+		       sizeof(struct cq_entry));
+	memcpy(header, cq->header, sizeof(*header));
+	cq->header = header;
+	cq->ring = ring;
 }
 
 void cq_purge(struct cq *cq, const struct qp *qp)

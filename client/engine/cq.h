@@ -7,13 +7,21 @@
 struct qp;
 
 struct cq {
-	struct ibv_cq verbs;
+	/* Newer headers may add methods to the extended form, which must read as NULL. */
+	union {
+		struct ibv_cq verbs;
+		struct ibv_cq_ex extended;
+		char abi_room[sizeof(struct ibv_cq_ex) + 8 * sizeof(void *)];
+	};
 	struct engine *engine;
 	/* In queue memory, with the ring behind it. */
 	struct cq_header *header;
 	struct ring_layout ring;
 	/* The header has a copy for the daemon. */
 	enum cq_arm_state armed;
+	bool has_timestamps;
+	/* A completion that finds the CQ full replaces the oldest, and is no error. */
+	bool ignores_overrun;
 	/* The queues that complete here. */
 	uint32_t users;
 	/* Where completion events go, or NULL. */
@@ -40,6 +48,8 @@ void cq_commit(struct cq *cq, const struct cq_entry *entry, bool solicited);
 /* Takes the oldest entry, which is good until the lock is released; NULL if there is none. */
 const struct cq_entry *cq_take(struct cq *cq);
 void cq_set_armed(struct cq *cq, enum cq_arm_state state);
+/* Moves to another ring, which is zeroed and has room for what is pending. */
+void cq_move(struct cq *cq, struct cq_header *header, struct ring_layout ring);
 /* Removes a QP's completions, as it is reset or destroyed. */
 void cq_purge(struct cq *cq, const struct qp *qp);
 

@@ -18,9 +18,12 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/abi/unsupported_verbs.c \
 	client/verbs/ah.c \
 	client/verbs/cq.c \
+	client/verbs/cq_ex.c \
 	client/verbs/device.c \
 	client/verbs/events.c \
+	client/verbs/memory.h \
 	client/verbs/mr.c \
+	client/verbs/mw.c \
 	client/verbs/multicast.c \
 	client/verbs/pd.c \
 	client/verbs/post.c \

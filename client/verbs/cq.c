@@ -1,7 +1,7 @@
 /* Completion queues and their channels. */
 #include <stdlib.h>
 
-#include "client/verbs/verbs.h"
+#include "client/verbs/memory.h"
 
 struct channel {
 	struct ibv_comp_channel verbs;
@@ -52,15 +52,23 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return 0;
 }
 
-static int create(struct context *context, struct cq *cq, int size, struct refusal *refusal)
+static struct verbs_cq *verbs_cq_of(struct ibv_cq *verbs)
 {
+	return container_of(verbs, struct verbs_cq, cq.verbs);
+}
+
+static int create(struct context *context, struct verbs_cq *self, uint32_t size,
+		  struct refusal *refusal)
+{
+	struct cq *cq = &self->cq;
 	void *memory = NULL;
 	int error;
 
-	record_put_number(context_begin(context), USNIC_ATTR_CQE, (uint32_t)size);
+	record_put_number(context_begin(context), USNIC_ATTR_CQE, size);
 	error = context_call(context, USNIC_CMD_CQ_NEW, refusal);
 	if (!error) {
 		cq->verbs.handle = context_reply(context, USNIC_ATTR_CQN);
+		self->offset = context_reply(context, USNIC_ATTR_MEMORY_OFFSET);
 		cq->ring = cq_layout_of(context_reply(context, USNIC_ATTR_CQE));
 		error = context_map_reply(context, ring_end(&cq->ring), &memory, refusal);
 		if (error)
@@ -74,38 +82,109 @@ static int create(struct context *context, struct cq *cq, int size, struct refus
 	return error;
 }
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
-			     struct ibv_comp_channel *channel, int comp_vector)
+int verbs_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+		    struct verbs_cq **ret_cq, struct refusal *refusal)
 {
-	struct refusal refusal = { "" };
-	struct cq *cq;
-	int error =
-		channel ? check_same_context(context, channel->context, "channel", &refusal) : 0;
+	struct ibv_comp_channel *channel = attr->channel;
+	int error = channel ? check_same_context(context, channel->context, "channel", refusal) : 0;
+	struct verbs_cq *self;
 
-	if (comp_vector < 0 || comp_vector >= COMPLETION_VECTORS)
-		error = refuse(&refusal, -EINVAL, "comp_vector %d is not from 0 to %d", comp_vector,
-			       COMPLETION_VECTORS - 1);
+	if (attr->comp_vector >= COMPLETION_VECTORS)
+		error = refuse(refusal, -EINVAL, "comp_vector %d is not from 0 to %d",
+			       (int)attr->comp_vector, COMPLETION_VECTORS - 1);
 	if (error)
-		return fail_null(__func__, error, &refusal);
-	cq = calloc(1, sizeof(*cq));
-	if (!cq)
-		return fail_null(__func__, NO_MEMORY(&refusal), &refusal);
-	cq->verbs = (struct ibv_cq){
+		return error;
+	self = calloc(1, sizeof(*self));
+	if (!self)
+		return NO_MEMORY(refusal);
+	self->cq.verbs = (struct ibv_cq){
 		.context = context,
 		.channel = channel,
-		.cq_context = cq_context,
+		.cq_context = attr->cq_context,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
-	cq->engine = &context_of(context)->engine;
-	cq->channel = channel ? &channel_of(channel)->queue : NULL;
-	error = create(context_of(context), cq, cqe, &refusal);
+	self->cq.engine = &context_of(context)->engine;
+	self->cq.channel = channel ? &channel_of(channel)->queue : NULL;
+	error = create(context_of(context), self, attr->cqe, refusal);
 	if (error) {
-		free(cq);
-		return fail_null(__func__, error, &refusal);
+		free(self);
+		return error;
 	}
-	cq->verbs.cqe = (int)cq->ring.size;
-	return &cq->verbs;
+	self->cq.verbs.cqe = (int)self->cq.ring.size;
+	*ret_cq = self;
+	return 0;
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+			     struct ibv_comp_channel *channel, int comp_vector)
+{
+	const struct ibv_cq_init_attr_ex attr = {
+		.cqe = cqe,
+		.cq_context = cq_context,
+		.channel = channel,
+		.comp_vector = comp_vector,
+	};
+	struct refusal refusal = { "" };
+	struct verbs_cq *self = NULL;
+	int error = verbs_cq_create(context, &attr, &self, &refusal);
+
+	return error ? fail_null(__func__, error, &refusal) : &self->cq.verbs;
+}
+
+/* A request that names the ring in use, so that the daemon frees any other. */
+static struct record *name_ring(struct context *context, const struct verbs_cq *self)
+{
+	record_reset(&context->record);
+	record_put_number(&context->record, USNIC_ATTR_CQN, self->cq.verbs.handle);
+	record_put_number(&context->record, USNIC_ATTR_MEMORY_OFFSET, self->offset);
+	return &context->record;
+}
+
+/* Moves to the ring in the daemon's reply. */
+static int move(struct context *context, struct verbs_cq *self, uint32_t size,
+		struct refusal *refusal)
+{
+	struct ring_layout ring = cq_layout_of(context_reply(context, USNIC_ATTR_CQE));
+	void *memory = NULL;
+	uint32_t pending;
+	int error = context_map_reply(context, ring_end(&ring), &memory, refusal);
+
+	if (error)
+		return error;
+	engine_enter(&context->engine);
+	pending = cq_pending(&self->cq);
+	if (pending <= size)
+		cq_move(&self->cq, memory, ring);
+	engine_leave(&context->engine);
+	if (pending > size)
+		return refuse(refusal, -EINVAL, "CQ %u holds %u completions, more than %u",
+			      self->cq.verbs.handle, pending, size);
+	self->offset = context_reply(context, USNIC_ATTR_MEMORY_OFFSET);
+	self->cq.verbs.cqe = (int)ring.size;
+	return 0;
+}
+
+int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	struct context *context = context_of(cq->context);
+	struct verbs_cq *self = verbs_cq_of(cq);
+	struct refusal refusal = { "" };
+	int error;
+
+	context_begin(context);
+	record_put_number(name_ring(context, self), USNIC_ATTR_CQE, (uint32_t)cqe);
+	error = context_call(context, USNIC_CMD_CQ_SET, &refusal);
+	if (!error) {
+		struct refusal ignored;
+
+		error = move(context, self, cqe, &refusal);
+		/* If this is lost, the daemon keeps both rings until it next hears of the CQ. */
+		name_ring(context, self);
+		(void)context_call(context, USNIC_CMD_CQ_SET, &ignored);
+	}
+	context_end(context);
+	return error ? fail_errno(__func__, error, &refusal) : 0;
 }
 
 static struct event_tally completion_tally(struct cq *cq)
@@ -151,22 +230,10 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 		verbs->channel->refcnt--;
 		context_end(context);
 	}
-	free(cq);
+	if (verbs_cq_of(verbs)->parent_domain)
+		pd_release(verbs_cq_of(verbs)->parent_domain);
+	free(verbs_cq_of(verbs));
 	return 0;
-}
-
-static void describe(const struct cq_entry *entry, struct ibv_wc *completion)
-{
-	*completion = (struct ibv_wc){
-		.wr_id = entry->wr_id,
-		.status = entry->status,
-		.opcode = entry->opcode,
-		.byte_len = entry->byte_len,
-		.imm_data = entry->immediate,
-		.qp_num = entry->qpn,
-		.src_qp = entry->source_qpn,
-		.wc_flags = entry->flags,
-	};
 }
 
 int verbs_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *completions)
@@ -182,7 +249,7 @@ int verbs_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *completions)
 	engine_enter(engine);
 	yield = engine_poll(engine, cq_pending(cq) < (uint32_t)count);
 	while (taken < count && (entry = cq_take(cq)))
-		describe(entry, &completions[taken++]);
+		describe_completion(entry, &completions[taken++]);
 	engine_leave(engine);
 	if (unlikely(yield) && !taken)
 		sched_yield();

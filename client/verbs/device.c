@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/verbs/memory.h"
 #include "client/verbs/queues.h"
 
 enum {
@@ -123,9 +124,18 @@ static const struct verbs_context methods = {
 	.get_srq_num = verbs_get_srq_num,
 	.open_xrcd = verbs_open_xrcd,
 	.close_xrcd = verbs_close_xrcd,
+	.create_cq_ex = verbs_create_cq_ex,
+	.query_rt_values = verbs_query_rt_values,
+	.alloc_parent_domain = verbs_alloc_parent_domain,
+	.alloc_td = verbs_alloc_td,
+	.dealloc_td = verbs_dealloc_td,
+	.advise_mr = verbs_advise_mr,
 	.sz = sizeof(struct verbs_context),
 	.context = {
 		.ops = {
+			.alloc_mw = verbs_alloc_mw,
+			.bind_mw = verbs_bind_mw,
+			.dealloc_mw = verbs_dealloc_mw,
 			.poll_cq = verbs_poll_cq,
 			.req_notify_cq = verbs_req_notify_cq,
 			.post_srq_recv = verbs_post_srq_recv,

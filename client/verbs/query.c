@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "client/verbs/verbs.h"
+#include "client/verbs/memory.h"
 #include "proto/multicast.h"
 
 #undef ibv_query_port
@@ -40,18 +40,21 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		.max_qp_wr = DEVICE_WR_MAX,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-				    IBV_DEVICE_XRC,
+				    IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B,
 		.max_sge = DEVICE_SGE_MAX,
 		.max_sge_rd = DEVICE_SGE_MAX,
 		.max_cq = (int)device->max_cq,
 		.max_cqe = DEVICE_CQE_MAX,
 		.max_mr = (int)device->max_mr,
+		/* A device holds as many windows as regions. */
+		.max_mw = (int)device->max_mr,
 		.max_pd = (int)device->max_pd,
 		.max_qp_rd_atom = DEVICE_RD_ATOMIC_MAX,
 		.max_res_rd_atom = (int)MIN((uint64_t)device->max_qp * DEVICE_RD_ATOMIC_MAX,
 					    (uint64_t)INT_MAX),
 		.max_qp_init_rd_atom = DEVICE_RD_ATOMIC_MAX,
-		.atomic_cap = IBV_ATOMIC_NONE,
+		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_ah = (int)device->max_mr,
 		.max_mcast_grp = MULTICAST_ATTACHMENTS_MAX,
 		.max_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
@@ -67,15 +70,36 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 	return 0;
 }
 
+/* Every operation that a transport has works on memory that is paged on demand. */
+static void describe_paging(struct ibv_device_attr_ex *attr)
+{
+	const uint32_t messages =
+		IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+	const uint32_t reliable =
+		messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+
+	attr->odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+	attr->odp_caps.per_transport_caps.rc_odp_caps = reliable;
+	attr->odp_caps.per_transport_caps.uc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE;
+	attr->odp_caps.per_transport_caps.ud_odp_caps = messages;
+	attr->xrc_odp_caps = reliable & ~IBV_ODP_SUPPORT_RECV;
+}
+
 int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_device_ex_input *input,
 			  struct ibv_device_attr_ex *attr, size_t size)
 {
-	struct ibv_device_attr_ex all = { .phys_port_cnt_ex = 1 };
+	struct ibv_device_attr_ex all = {
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = CORE_CLOCK_KHZ,
+		.phys_port_cnt_ex = 1,
+	};
 
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return EINVAL;
 	ibv_query_device(verbs, &all.orig_attr);
 	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	if (paging_is_available())
+		describe_paging(&all);
 	copy_sized(attr, size, &all, sizeof(all));
 	return 0;
 }

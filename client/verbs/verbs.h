@@ -35,13 +35,29 @@ enum {
 
 #define NO_MEMORY(refusal) refuse((refusal), -ENOMEM, "this process is out of memory")
 
+/* A protection domain; or a parent domain, which has the number of the PD that it stands for. */
 struct pd {
 	struct ibv_pd verbs;
+	/* NULL unless this is a parent domain. */
+	struct ibv_pd *protection;
+	struct ibv_td *thread_domain;
+	/* The objects that point here. The daemon cannot tell which domain was named. */
+	atomic_uint users;
 };
 
 static inline struct pd *pd_of(struct ibv_pd *verbs)
 {
 	return container_of(verbs, struct pd, verbs);
+}
+
+static inline void pd_hold(struct ibv_pd *verbs)
+{
+	atomic_fetch_add(&pd_of(verbs)->users, 1);
+}
+
+static inline void pd_release(struct ibv_pd *verbs)
+{
+	atomic_fetch_sub(&pd_of(verbs)->users, 1);
 }
 
 static inline struct cq *cq_of(struct ibv_cq *verbs)

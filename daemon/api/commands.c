@@ -8,6 +8,7 @@
 #include "daemon/core/ah.h"
 #include "daemon/core/device.h"
 #include "daemon/core/mr.h"
+#include "daemon/core/mw.h"
 #include "daemon/core/qp.h"
 
 #define A(id) USNIC_ATTR_##id
@@ -124,6 +125,49 @@ static int new_mr(struct call *call, enum schema_object_type type)
 		return error;
 	put(call, schema_objects[type].id, mr->tracked.id);
 	put(call, A(LKEY), mr->key);
+	return 0;
+}
+
+static int set_mr(struct call *call, enum schema_object_type type)
+{
+	struct pd *pd = own(call, SCHEMA_PD, A(PDN));
+	struct mr *mr = own(call, type, A(MRN));
+
+	if (!pd || !mr)
+		return -EINVAL;
+	return mr_change(mr, pd, number(call, A(IOVA)), number(call, A(MR_LENGTH)),
+			 number(call, A(ACCESS)), call->refusal);
+}
+
+static int new_mw(struct call *call, enum schema_object_type type)
+{
+	struct pd *pd = own(call, SCHEMA_PD, A(PDN));
+	struct mw *mw;
+	int error;
+
+	if (!pd)
+		return -EINVAL;
+	error = mw_create(pd, number(call, A(MW_TYPE)), &mw, call->refusal);
+	if (error)
+		return error;
+	put(call, schema_objects[type].id, mw->tracked.id);
+	put(call, A(RKEY), mw->key);
+	put(call, A(MEMORY_OFFSET), mw_offset(mw));
+	return 0;
+}
+
+static int set_cq(struct call *call, enum schema_object_type type)
+{
+	struct cq *cq = own(call, type, A(CQN));
+	int error = cq ? cq_keep_ring(cq, number(call, A(MEMORY_OFFSET)), call->refusal) : -EINVAL;
+
+	if (error || !field_find(call->request, A(CQE)))
+		return error;
+	error = cq_offer_ring(cq, number(call, A(CQE)), call->refusal);
+	if (error)
+		return error;
+	put(call, A(CQE), cq->offered_size);
+	put(call, A(MEMORY_OFFSET), cq->offered_region->offset);
 	return 0;
 }
 
@@ -335,6 +379,11 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_MR_GET] = { get_object, SCHEMA_MR },
 	[USNIC_CMD_MR_NEW] = { new_mr, SCHEMA_MR },
 	[USNIC_CMD_MR_DEL] = { delete_object, SCHEMA_MR },
+	[USNIC_CMD_MR_SET] = { set_mr, SCHEMA_MR },
+	[USNIC_CMD_MW_GET] = { get_object, SCHEMA_MW },
+	[USNIC_CMD_MW_NEW] = { new_mw, SCHEMA_MW },
+	[USNIC_CMD_MW_DEL] = { delete_object, SCHEMA_MW },
+	[USNIC_CMD_CQ_SET] = { set_cq, SCHEMA_CQ },
 	[USNIC_CMD_CQ_GET] = { get_object, SCHEMA_CQ },
 	[USNIC_CMD_CQ_NEW] = { new_cq, SCHEMA_CQ },
 	[USNIC_CMD_CQ_DEL] = { delete_object, SCHEMA_CQ },

@@ -12,6 +12,7 @@
 #include "daemon/core/event.h"
 #include "daemon/core/link.h"
 #include "daemon/core/mr.h"
+#include "daemon/core/mw.h"
 #include "daemon/core/pd.h"
 #include "daemon/core/qp.h"
 
@@ -22,8 +23,8 @@ enum {
 
 /* Each type comes before those that it depends on. */
 static const enum schema_object_type teardown_order[] = { SCHEMA_QP, SCHEMA_SRQ, SCHEMA_XRCD,
-							  SCHEMA_AH, SCHEMA_MR,	 SCHEMA_CQ,
-							  SCHEMA_PD };
+							  SCHEMA_AH, SCHEMA_MW,	 SCHEMA_MR,
+							  SCHEMA_CQ, SCHEMA_PD };
 
 struct owner owner_of_process(pid_t pid, uid_t uid)
 {
@@ -127,6 +128,9 @@ static void destroy_object(struct tracked *object)
 		break;
 	case SCHEMA_AH:
 		ah_destroy((struct ah *)object);
+		break;
+	case SCHEMA_MW:
+		mw_destroy((struct mw *)object);
 		break;
 	case SCHEMA_MR:
 		mr_destroy((struct mr *)object);

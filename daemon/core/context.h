@@ -22,6 +22,8 @@ struct context {
 	uint64_t registered_bytes;
 	/* Of its QPs, in multicast groups. */
 	uint32_t memberships;
+	/* The pages of window slots that have room. */
+	LIST_HEAD(, window_page) open_window_pages;
 	/* By the number of the context at the other end. */
 	struct idmap links;
 	struct notice_queue notices;

@@ -6,15 +6,32 @@
 #include "daemon/core/context.h"
 #include "daemon/core/event.h"
 
+static int check_size(uint32_t size, struct refusal *refusal)
+{
+	if (size >= 1 && size <= DEVICE_CQE_MAX)
+		return 0;
+	return refuse(refusal, -EINVAL, "a CQ holds 1 to %d entries, not %u", DEVICE_CQE_MAX, size);
+}
+
+static void save(struct cq *cq)
+{
+	struct ledger_entry entry = { .cq = { cq->region->offset, cq->size } };
+
+	if (cq->offered_region) {
+		entry.cq.offered_size = cq->offered_size;
+		entry.cq.offered_offset = cq->offered_region->offset;
+	}
+	restrack_save(&cq->tracked, &entry);
+}
+
 int cq_create(struct context *context, uint32_t size, struct cq **ret_cq, struct refusal *refusal)
 {
 	struct ring_layout layout;
 	struct cq *cq;
-	int error;
+	int error = check_size(size, refusal);
 
-	if (size < 1 || size > DEVICE_CQE_MAX)
-		return refuse(refusal, -EINVAL, "a CQ holds 1 to %d entries, not %u",
-			      DEVICE_CQE_MAX, size);
+	if (error)
+		return error;
 	cq = malloc(sizeof(*cq));
 	if (!cq)
 		return refuse(refusal, -ENOMEM, "there is no memory for a CQ");
@@ -27,10 +44,46 @@ int cq_create(struct context *context, uint32_t size, struct cq **ret_cq, struct
 		cq_destroy(cq);
 		return error;
 	}
-	restrack_save(&cq->tracked,
-		      &(struct ledger_entry){ .cq = { cq->region->offset, cq->size } });
+	save(cq);
 	event_created(&cq->tracked);
 	*ret_cq = cq;
+	return 0;
+}
+
+int cq_offer_ring(struct cq *cq, uint32_t size, struct refusal *refusal)
+{
+	struct memory *memory = &cq->tracked.context->memory;
+	struct ring_layout layout;
+	struct region *region;
+	int error = check_size(size, refusal);
+
+	if (error)
+		return error;
+	layout = cq_layout_of(size);
+	error = region_take(memory, ring_end(&layout), &region, refusal);
+	if (error)
+		return error;
+	region_return(memory, cq->offered_region);
+	cq->offered_region = region;
+	cq->offered_size = layout.size;
+	save(cq);
+	return 0;
+}
+
+int cq_keep_ring(struct cq *cq, uint64_t offset, struct refusal *refusal)
+{
+	struct region *unused = cq->offered_region;
+
+	if (cq->offered_region && cq->offered_region->offset == offset) {
+		unused = cq->region;
+		cq->region = cq->offered_region;
+		cq->size = cq->offered_size;
+	} else if (cq->region->offset != offset) {
+		return refuse(refusal, -EINVAL, "CQ %u has no ring at that offset", cq->tracked.id);
+	}
+	cq->offered_region = NULL;
+	save(cq);
+	region_return(&cq->tracked.context->memory, unused);
 	return 0;
 }
 
@@ -41,5 +94,6 @@ void cq_destroy(struct cq *cq)
 	event_removed(&cq->tracked);
 	restrack_remove(&cq->tracked);
 	region_return(&cq->tracked.context->memory, cq->region);
+	region_return(&cq->tracked.context->memory, cq->offered_region);
 	free(cq);
 }

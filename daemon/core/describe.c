@@ -4,8 +4,10 @@
 #include "daemon/core/device.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/mr.h"
+#include "daemon/core/mw.h"
 #include "daemon/core/snapshot.h"
 #include "daemon/core/stat.h"
+#include "proto/access.h"
 
 #define A(id) USNIC_ATTR_##id
 
@@ -201,6 +203,29 @@ static void describe_ah(const struct view *view)
 	put(view, A(TRAFFIC_CLASS), ah->address.traffic_class);
 }
 
+static void describe_mw(const struct view *view)
+{
+	const struct mw *mw = (const struct mw *)view->subject->object;
+	struct window_slot slot;
+	bool whole = mw_read(mw, &slot);
+
+	put(view, A(MWN), mw->tracked.id);
+	put(view, A(MW_TYPE), mw->type);
+	put(view, A(RKEY), slot.key);
+	put(view, A(PDN), mw->pd->tracked.id);
+	if (!view->details || !whole)
+		return;
+	put(view, A(MW_BOUND), slot.mrn != 0);
+	if (!slot.mrn)
+		return;
+	put(view, A(MRN), slot.mrn);
+	put(view, A(IOVA), slot.address);
+	put(view, A(MR_LENGTH), slot.length);
+	put(view, A(ACCESS), slot.access & (ACCESS_REMOTE | IBV_ACCESS_ZERO_BASED));
+	if (mw->type == IBV_MW_TYPE_2)
+		put(view, A(LQPN), slot.qpn & QPN_MASK);
+}
+
 static void describe_cq(const struct view *view)
 {
 	const struct cq *cq = (const struct cq *)view->subject->object;
@@ -354,6 +379,7 @@ static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
 	[SCHEMA_PROCESS] = describe_stat, [SCHEMA_CGROUP] = describe_stat,
 	[SCHEMA_QPSTAT] = describe_stat,  [SCHEMA_SRQ] = describe_srq,
 	[SCHEMA_XRCD] = describe_xrcd,	  [SCHEMA_AH] = describe_ah,
+	[SCHEMA_MW] = describe_mw,
 };
 
 static const struct context *holder_of(const struct subject *subject)

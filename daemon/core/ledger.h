@@ -37,6 +37,7 @@ enum ledger_kind {
 	LEDGER_MEMBERSHIP,
 	LEDGER_SRQ,
 	LEDGER_XRCD,
+	LEDGER_MW,
 };
 
 struct device_settings {
@@ -143,7 +144,16 @@ struct ledger_entry {
 		struct {
 			uint64_t offset;
 			uint32_t size;
+			/* The second ring, during a resize. */
+			uint32_t offered_size;
+			uint64_t offered_offset;
 		} cq;
+		struct {
+			uint64_t offset;
+			uint32_t pdn;
+			uint32_t key;
+			uint32_t type;
+		} mw;
 		struct ledger_qp qp;
 		struct {
 			uint64_t memory_device;

@@ -17,6 +17,9 @@ struct mr {
 
 int mr_create(struct pd *pd, uint64_t iova, uint64_t length, uint32_t access, struct mr **ret_mr,
 	      struct refusal *refusal);
+/* Keeps the key and the number. */
+int mr_change(struct mr *mr, struct pd *pd, uint64_t iova, uint64_t length, uint32_t access,
+	      struct refusal *refusal);
 void mr_destroy(struct mr *mr);
 
 #endif

@@ -6,7 +6,7 @@
 
 struct pd {
 	struct tracked tracked;
-	/* Its MRs and QPs. */
+	/* Its MRs, windows and QPs. */
 	uint32_t users;
 	/* The VFs that serve it and have room, by rising index. */
 	LIST_HEAD(, vf) open_vfs;

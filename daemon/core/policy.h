@@ -16,6 +16,7 @@ enum quota_kind {
 	QUOTA_CQS,
 	QUOTA_PDS,
 	QUOTA_MRS,
+	QUOTA_MWS,
 	QUOTA_AHS,
 	QUOTA_SRQS,
 	QUOTA_LINKS,

@@ -25,6 +25,7 @@ static const struct {
 	[QUOTA_PDS] = { A(USED_PDS), A(QUOTA_PDS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_MRS] = { A(USED_MRS), A(QUOTA_MRS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_SRQS] = { A(USED_SRQS), A(QUOTA_SRQS), DEVICE_OBJECTS_MAX / 4 },
+	[QUOTA_MWS] = { A(USED_MWS), A(QUOTA_MWS), DEVICE_OBJECTS_MAX / 4 },
 	/* A link costs the daemon four descriptors until both ends have been fetched. */
 	[QUOTA_AHS] = { A(USED_AHS), A(QUOTA_AHS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_LINKS] = { A(USED_LINKS), A(QUOTA_LINKS), 32768 },

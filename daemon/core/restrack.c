@@ -12,6 +12,7 @@ static const enum ledger_kind ledger_kinds[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_DEV] = LEDGER_DEVICE, [SCHEMA_CTX] = LEDGER_CONTEXT, [SCHEMA_PD] = LEDGER_PD,
 	[SCHEMA_MR] = LEDGER_MR,      [SCHEMA_CQ] = LEDGER_CQ,	     [SCHEMA_QP] = LEDGER_QP,
 	[SCHEMA_AH] = LEDGER_AH,      [SCHEMA_SRQ] = LEDGER_SRQ,     [SCHEMA_XRCD] = LEDGER_XRCD,
+	[SCHEMA_MW] = LEDGER_MW,
 };
 
 /* A type that is absent here is bounded by another: flows by QPs, contexts by connections, and XRC
@@ -23,6 +24,7 @@ static const struct {
 	[SCHEMA_PD] = { true, QUOTA_PDS }, [SCHEMA_MR] = { true, QUOTA_MRS },
 	[SCHEMA_AH] = { true, QUOTA_AHS }, [SCHEMA_CQ] = { true, QUOTA_CQS },
 	[SCHEMA_QP] = { true, QUOTA_QPS }, [SCHEMA_SRQ] = { true, QUOTA_SRQS },
+	[SCHEMA_MW] = { true, QUOTA_MWS },
 };
 
 static void refund(const struct tracked *object)

@@ -214,7 +214,7 @@ def test_bad_objects_are_refused(context, open_context):
             dict(region, access=2),
             "EINVAL: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too",
         ),
-        ("mr_new", dict(region, access=64), "EOPNOTSUPP: on-demand paging is not supported"),
+        ("mr_new", dict(region, access=1 << 10), "EINVAL: access flags 0x400 are unknown"),
         ("mr_new", dict(region, access=1 << 19), "EINVAL: access flags 0x80000 are unknown"),
         (
             "mr_new",

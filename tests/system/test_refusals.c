@@ -191,18 +191,12 @@ static void objects_in_use_cannot_be_destroyed(void **state)
 	assert_delivers(pair.b, pair.a);
 }
 
-static void what_is_not_offered_is_not_advertised(void **state)
+static void raw_packet_qps_are_refused(void **state)
 {
 	struct node *node = open_node();
 	struct ibv_qp_init_attr qp = least_qp(node);
-	struct ibv_device_attr device;
 
 	(void)state;
-	assert_int_equal(ibv_query_device(node->context, &device), 0);
-	assert_int_equal(device.max_mw, 0);
-	assert_int_equal(errno_of(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
-	assert_int_equal(device.atomic_cap, IBV_ATOMIC_NONE);
-	assert_refused(ibv_resize_cq(qp.send_cq, 100), EOPNOTSUPP, "ibv_resize_cq", "");
 	qp.qp_type = IBV_QPT_RAW_PACKET;
 	assert_refused(errno_of(ibv_create_qp(node->pd, &qp)), EOPNOTSUPP, "ibv_create_qp", "");
 }
@@ -217,7 +211,7 @@ int main(void)
 		rig_test(sizes_above_the_limits_are_refused),
 		rig_test(probing_for_the_inline_limit_is_quiet),
 		rig_test(objects_in_use_cannot_be_destroyed),
-		rig_test(what_is_not_offered_is_not_advertised),
+		rig_test(raw_packet_qps_are_refused),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

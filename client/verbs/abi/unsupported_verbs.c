@@ -4,21 +4,6 @@
  */
 #include "client/verbs/abi/unsupported.h"
 
-/* Changing an object in place */
-
-int ibv_resize_cq(struct ibv_cq *cq, int cqe)
-{
-	return unsupported(__func__);
-}
-
-int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
-		 int access)
-{
-	unsupported(__func__);
-	/* Of the codes on offer, this one tells the caller that the region is still good. */
-	return IBV_REREG_MR_ERR_INPUT;
-}
-
 /* Extensions that programs try out on every device */
 
 int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
