@@ -42,9 +42,25 @@ check_PROGRAMS += tests/unit/test_engine_parts
 tests_unit_test_engine_parts_SOURCES = tests/unit/test_engine_parts.c tests/unit/seeded.h
 tests_unit_test_engine_parts_LDADD = $(engine_test_libs)
 
+engine_fixture = tests/unit/engine_fixture.c tests/unit/engine_fixture.h
+
+check_PROGRAMS += tests/unit/test_engine_model
+tests_unit_test_engine_model_SOURCES = tests/unit/test_engine_model.c tests/unit/lossy_link.c \
+	tests/unit/lossy_link.h $(engine_fixture)
+tests_unit_test_engine_model_LDADD = $(engine_test_libs)
+
+check_PROGRAMS += tests/unit/test_engine_errors
+tests_unit_test_engine_errors_SOURCES = tests/unit/test_engine_errors.c tests/unit/scripted_peer.c \
+	tests/unit/scripted_peer.h $(engine_fixture)
+tests_unit_test_engine_errors_LDADD = $(engine_test_libs)
+
+check_PROGRAMS += tests/unit/test_engine_replay
+tests_unit_test_engine_replay_SOURCES = tests/unit/test_engine_replay.c tests/unit/scripted_peer.c \
+	tests/unit/scripted_peer.h $(engine_fixture)
+tests_unit_test_engine_replay_LDADD = $(engine_test_libs)
+
 check_PROGRAMS += tests/unit/test_engine_rc
-tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c tests/unit/engine_fixture.c \
-	tests/unit/engine_fixture.h
+tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c $(engine_fixture)
 tests_unit_test_engine_rc_LDADD = $(engine_test_libs)
 
 check_PROGRAMS += tests/unit/test_options

@@ -6,7 +6,8 @@
 
 enum {
 	LINK_ID = 7,
-	PDN = 3,
+	XRCDN = 5,
+	FIRST_WINDOW_KEY = 0x77000000,
 	POLLS_FOR_TIMERS = 16
 };
 
@@ -61,10 +62,67 @@ static void init_cq(struct cq *cq, struct engine *engine)
 	cq->header = zeroed(ring_end(&cq->ring));
 }
 
+static void init_srq(struct host *host, bool xrc)
+{
+	struct srq *srq = &host->srq;
+
+	*srq = (struct srq){
+		.engine = &host->engine,
+		.ring = srq_layout_of(HOST_DEPTH, 1),
+		.max_sge = 1,
+		.number = HOST_SRQN,
+		.pdn = HOST_PDN,
+		.xrcdn = xrc ? XRCDN : 0,
+		.cq = xrc ? &host->recv_cq : NULL,
+	};
+	srq->header = zeroed(ring_end(&srq->ring));
+	assert_int_equal(idmap_add(&host->engine.srqs, srq->number, srq), 0);
+}
+
+static void init_windows(struct host *host)
+{
+	for (uint32_t i = 0; i < HOST_DEPTH; i++) {
+		host->windows[i] = (struct window){
+			.region = { .key = FIRST_WINDOW_KEY + (i << KEY_TAG_BITS),
+				    .pdn = HOST_PDN },
+			.type = IBV_MW_TYPE_2,
+			.slot = &host->window_slots[i],
+		};
+		assert_int_equal(window_add(&host->engine, &host->windows[i]), 0);
+	}
+}
+
+static void init_qp(struct host *host, enum ibv_qp_type type, bool shared)
+{
+	bool target = type == IBV_QPT_XRC_RECV;
+	struct qp *qp = &host->qp;
+
+	qp->verbs.qp_num = HOST_QPN;
+	qp->verbs.qp_type = type;
+	qp->engine = &host->engine;
+	qp->send_cq = target ? NULL : &host->send_cq;
+	qp->recv_cq = target || type == IBV_QPT_XRC_SEND ? NULL : &host->recv_cq;
+	qp->srq = shared && !target ? &host->srq : NULL;
+	qp->xrcdn = target ? XRCDN : 0;
+	qp->pdn = target ? HOST_PDN + 1 : HOST_PDN;
+	qp->generation = 1;
+	qp->signal_all = true;
+	qp->attr.cap.max_send_wr = qp->send_cq ? HOST_DEPTH : 0;
+	qp->attr.cap.max_recv_wr = qp->recv_cq && !qp->srq ? HOST_DEPTH : 0;
+	qp_capacity_grant(&qp->attr.cap);
+	qp->layout = qp_layout_of(&qp->attr.cap);
+	qp->header = zeroed(ring_end(&qp->layout.rq));
+	assert_int_equal(qp_attach(qp), 0);
+}
+
 struct host *host_create(void)
 {
+	return host_create_as(IBV_QPT_RC, false);
+}
+
+struct host *host_create_as(enum ibv_qp_type type, bool shared)
+{
 	struct host *host = zeroed(sizeof(*host));
-	struct qp *qp = &host->qp;
 
 	assert_int_equal(engine_init(&host->engine, &hooks), 0);
 	host->engine.counters = host->counters;
@@ -76,26 +134,15 @@ struct host *host_create(void)
 	host->memory = (char *)zeroed(HOST_MEMORY + 2 * HOST_GUARD) + HOST_GUARD;
 	host->region = (struct region){
 		.key = HOST_KEY,
-		.access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
-		.pdn = PDN,
+		.access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | ACCESS_REMOTE,
+		.pdn = HOST_PDN,
 		.length = HOST_MEMORY,
 		.base = host->memory,
 	};
 	assert_int_equal(region_add(&host->engine, &host->region), 0);
-
-	qp->verbs.qp_num = HOST_QPN;
-	qp->verbs.qp_type = IBV_QPT_RC;
-	qp->engine = &host->engine;
-	qp->send_cq = &host->send_cq;
-	qp->recv_cq = &host->recv_cq;
-	qp->pdn = PDN;
-	qp->generation = 1;
-	qp->signal_all = true;
-	qp->attr.cap = (struct ibv_qp_cap){ .max_send_wr = HOST_DEPTH, .max_recv_wr = HOST_DEPTH };
-	qp_capacity_grant(&qp->attr.cap);
-	qp->layout = qp_layout_of(&qp->attr.cap);
-	qp->header = zeroed(ring_end(&qp->layout.rq));
-	assert_int_equal(qp_attach(qp), 0);
+	init_windows(host);
+	init_srq(host, type == IBV_QPT_XRC_RECV);
+	init_qp(host, type, shared);
 	return host;
 }
 
@@ -121,6 +168,7 @@ void host_destroy(struct host *host)
 		munmap(host->halves, LINK_MEMORY_SIZE);
 	close_fd(&host->far_doorbell);
 	free(host->qp.header);
+	free(host->srq.header);
 	free(host->send_cq.header);
 	free(host->recv_cq.header);
 	free(host->memory - HOST_GUARD);
@@ -160,7 +208,7 @@ void host_connect(struct host *host, uint32_t psn)
 			 IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RESET,
-		.qp_access_flags = host->region.access,
+		.qp_access_flags = ACCESS_REMOTE,
 		.path_mtu = mtu_from_bytes(HOST_MTU),
 		.dest_qp_num = HOST_QPN,
 		.rq_psn = psn,
@@ -181,6 +229,23 @@ void host_connect(struct host *host, uint32_t psn)
 	qp_modify(qp, &attr, mask, qp->generation, link_of(host));
 }
 
+void host_modify(struct host *host, struct ibv_qp_attr attr, int mask)
+{
+	assert_int_equal(qp_prepare_modify(&host->qp, &attr, mask), 0);
+	qp_modify(&host->qp, &attr, mask, host->qp.generation, NULL);
+}
+
+uint32_t host_bind(struct host *host, unsigned int window, uint32_t offset, uint32_t length,
+		   uint32_t access)
+{
+	const struct wqe_bind bind = { offset, length,
+				       ibv_inc_rkey(host->windows[window].region.key), HOST_KEY,
+				       access };
+
+	assert_true(window_bind(&host->engine, &bind, (struct key_user){ HOST_PDN, HOST_QPN }));
+	return bind.key;
+}
+
 void host_post_send(struct host *host, struct ibv_send_wr wr, uint32_t offset, uint32_t length)
 {
 	struct ibv_sge sge = { offset, length, HOST_KEY };
@@ -188,7 +253,23 @@ void host_post_send(struct host *host, struct ibv_send_wr wr, uint32_t offset, u
 
 	wr.sg_list = &sge;
 	wr.num_sge = 1;
+	wr.qp_type.xrc.remote_srqn = HOST_SRQN;
 	assert_int_equal(qp_post_send(&host->qp, &wr, &bad, NULL), 0);
+}
+
+void host_post_flush(struct host *host, uint64_t wr_id, uint32_t offset, uint32_t length,
+		     unsigned int placement, enum flush_level level)
+{
+	const struct wqe_head head = { .wr_id = wr_id, .opcode = WR_OPCODE_FLUSH };
+	struct send_wqe *wqe = NULL;
+
+	if (wqe_begin(&host->qp, 0, &head, &wqe, NULL))
+		abort();
+	wqe->remote.address = offset;
+	wqe->remote.key = HOST_KEY;
+	wqe->remote.srqn = HOST_SRQN;
+	assert_int_equal(wqe_set_flush(wqe, length, placement, level, NULL), 0);
+	assert_int_equal(qp_publish_sends(&host->qp, 1, NULL), 0);
 }
 
 void host_post_recv(struct host *host, uint64_t wr_id, uint32_t offset, uint32_t length)
@@ -197,7 +278,10 @@ void host_post_recv(struct host *host, uint64_t wr_id, uint32_t offset, uint32_t
 	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = 1 };
 	struct ibv_recv_wr *bad;
 
-	assert_int_equal(qp_post_recv(&host->qp, &wr, &bad, NULL), 0);
+	if (host->qp.taken_receive)
+		assert_int_equal(srq_post(&host->srq, &wr, &bad, NULL), 0);
+	else
+		assert_int_equal(qp_post_recv(&host->qp, &wr, &bad, NULL), 0);
 }
 
 void host_run(struct host *host)
@@ -230,6 +314,16 @@ bool host_capture(struct host *host, struct packet *packet, char *payload)
 		ring_release_data(&host->far_end, found, packet->length);
 	ring_release_slots(&host->far_end);
 	return true;
+}
+
+int host_event(struct host *host)
+{
+	struct queued_event event;
+
+	if (TAILQ_EMPTY(&host->engine.events.events))
+		return HOST_NO_EVENT;
+	assert_int_equal(event_queue_pop(&host->engine.events, &event), 0);
+	return event.type;
 }
 
 void assert_guards_intact(const struct host *host)

@@ -1,251 +1,14 @@
-/* RC's recovery, between two engines, through a link that drops, duplicates and reorders. */
+/* An RC requester against a peer that is silent, wrong, or makes no sense. */
 #include "tests/unit/engine_fixture.h"
 
 enum {
-	/* Each request in flight has this much of both memories to itself. */
-	CELL = 4096,
-	/* Receives are a cell each too, after those. */
-	RECEIVES = HOST_DEPTH * CELL,
-	REQUESTS = 1500,
-	HELD_MAX = 8,
-	STEP_NS = 50000,
-	STEPS_MAX = 2000000,
-};
-
-/* Chances, in percent. */
-struct weather {
-	uint32_t drop;
-	uint32_t duplicate;
-	uint32_t delay;
+	CELL = 4096
 };
 
 struct flight {
 	struct packet packet;
 	char payload[CELL];
 };
-
-struct direction {
-	struct host *from;
-	struct host *to;
-	struct flight held[HELD_MAX];
-	uint32_t held_count;
-};
-
-struct model {
-	struct host *client;
-	struct host *server;
-	struct direction directions[2];
-	struct weather weather;
-	uint64_t seed;
-
-	struct operation {
-		enum ibv_wr_opcode opcode;
-		uint32_t length;
-		char bytes[CELL];
-	} operations[HOST_DEPTH];
-	uint32_t posted;
-	uint32_t completed;
-	/* The receives posted and completed, and the request after the last that took one. */
-	uint32_t receives_posted;
-	uint32_t received;
-	uint32_t next_receiver;
-};
-
-static bool chance(struct model *model, uint32_t percent)
-{
-	return random_below(&model->seed, 100) < percent;
-}
-
-static void carry(struct model *model, struct direction *direction)
-{
-	struct flight flight;
-
-	while (host_capture(direction->from, &flight.packet, flight.payload)) {
-		bool late = chance(model, model->weather.delay);
-
-		if (chance(model, model->weather.drop))
-			continue;
-		if (direction->held_count < HELD_MAX &&
-		    (late || chance(model, model->weather.duplicate)))
-			direction->held[direction->held_count++] = flight;
-		if (!late)
-			(void)host_inject(direction->to, &flight.packet, flight.payload);
-	}
-	while (direction->held_count && chance(model, 30)) {
-		struct flight *held =
-			&direction->held[random_below(&model->seed, direction->held_count)];
-
-		(void)host_inject(direction->to, &held->packet, held->payload);
-		*held = direction->held[--direction->held_count];
-	}
-}
-
-static uint32_t cell_of(uint32_t count)
-{
-	return count % HOST_DEPTH * CELL;
-}
-
-static bool takes_receive(const struct operation *operation)
-{
-	return operation->opcode != IBV_WR_RDMA_WRITE && operation->opcode != IBV_WR_RDMA_READ;
-}
-
-static void post_next(struct model *model)
-{
-	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
-						      IBV_WR_RDMA_WRITE_WITH_IMM,
-						      IBV_WR_RDMA_READ };
-	struct operation *operation = &model->operations[model->posted % HOST_DEPTH];
-	uint32_t cell = cell_of(model->posted);
-	struct ibv_send_wr wr = {
-		.wr_id = model->posted,
-		.opcode = opcodes[random_below(&model->seed, ARRAY_SIZE(opcodes))],
-		.send_flags = chance(model, 10) ? IBV_SEND_FENCE : 0,
-		.imm_data = model->posted,
-		.wr.rdma = { cell, HOST_KEY },
-	};
-	struct host *source = wr.opcode == IBV_WR_RDMA_READ ? model->server : model->client;
-
-	operation->opcode = wr.opcode;
-	operation->length = chance(model, 25) ? random_below(&model->seed, 5) * HOST_MTU
-					      : random_below(&model->seed, CELL);
-	random_fill(&model->seed, operation->bytes, operation->length);
-	memcpy(source->memory + cell, operation->bytes, operation->length);
-	host_post_send(model->client, wr, cell, operation->length);
-	model->posted++;
-}
-
-static void check_receives(struct model *model)
-{
-	const struct cq_entry *entry;
-
-	while ((entry = cq_take(&model->server->recv_cq))) {
-		const struct operation *operation;
-		uint32_t count = MAX(model->next_receiver, model->completed);
-		uint32_t cell;
-
-		while (count < model->posted &&
-		       !takes_receive(&model->operations[count % HOST_DEPTH]))
-			count++;
-		operation = &model->operations[count % HOST_DEPTH];
-		cell = operation->opcode == IBV_WR_SEND_WITH_IMM
-			       ? RECEIVES + cell_of(model->received)
-			       : cell_of(count);
-		assert_int_equal(entry->status, IBV_WC_SUCCESS);
-		assert_int_equal(entry->wr_id, model->received++);
-		assert_int_equal(entry->immediate, count);
-		assert_int_equal(entry->byte_len, operation->length);
-		assert_memory_equal(model->server->memory + cell, operation->bytes,
-				    operation->length);
-		model->next_receiver = count + 1;
-	}
-}
-
-static void check_completions(struct model *model)
-{
-	const struct cq_entry *entry;
-
-	while ((entry = cq_take(&model->client->send_cq))) {
-		const struct operation *operation =
-			&model->operations[model->completed % HOST_DEPTH];
-		const struct host *target =
-			operation->opcode == IBV_WR_RDMA_READ ? model->client : model->server;
-
-		assert_int_equal(entry->status, IBV_WC_SUCCESS);
-		assert_int_equal(entry->wr_id, model->completed);
-		if (takes_receive(operation))
-			assert_true(model->next_receiver > model->completed);
-		else
-			assert_memory_equal(target->memory + cell_of(model->completed),
-					    operation->bytes, operation->length);
-		model->completed++;
-	}
-}
-
-static void step(struct model *model)
-{
-	while (model->posted < MIN(model->completed + HOST_DEPTH, (uint32_t)REQUESTS) &&
-	       chance(model, 70))
-		post_next(model);
-	/* Sparingly, so that there are RNR NAKs too. */
-	while (model->receives_posted < model->received + HOST_DEPTH && chance(model, 20)) {
-		host_post_recv(model->server, model->receives_posted,
-			       RECEIVES + cell_of(model->receives_posted), CELL);
-		model->receives_posted++;
-	}
-	for (int side = 0; side < 2; side++) {
-		carry(model, &model->directions[side]);
-		host_run(model->directions[side].to);
-	}
-	check_receives(model);
-	check_completions(model);
-	virtual_now += STEP_NS;
-}
-
-static void run_model(struct weather weather, uint32_t segment, uint64_t seed)
-{
-	static struct model model;
-	struct host *hosts[2] = { host_create(), host_create() };
-	const uint64_t *served = hosts[1]->counters;
-
-	model = (struct model){
-		.client = hosts[0], .server = hosts[1], .weather = weather, .seed = seed
-	};
-	for (int side = 0; side < 2; side++) {
-		model.directions[side].from = hosts[side];
-		model.directions[side].to = hosts[!side];
-		host_attach_link(hosts[side], segment);
-		/* So that the PSNs wrap on the way. */
-		host_connect(hosts[side], PSN_MASK - 2000);
-	}
-	for (int i = 0; i < STEPS_MAX && model.completed < REQUESTS; i++)
-		step(&model);
-
-	assert_int_equal(model.completed, REQUESTS);
-	assert_int_equal(served[COUNTER_RX_WRITE_REQUESTS] + served[COUNTER_RX_READ_REQUESTS] +
-				 hosts[0]->counters[COUNTER_RDMA_SENDS],
-			 REQUESTS);
-	assert_int_equal(hosts[1]->qp.header->msn, REQUESTS);
-	assert_true(served[COUNTER_SEND_RNR_ERR] > 0);
-	assert_int_equal(served[COUNTER_DUPLICATE_REQUEST] > 0,
-			 weather.drop || weather.duplicate || weather.delay);
-	for (int side = 0; side < 2; side++) {
-		assert_guards_intact(hosts[side]);
-		host_destroy(hosts[side]);
-	}
-}
-
-static void run_models(struct weather weather)
-{
-	for (uint64_t seed = 1; seed <= 3; seed++) {
-		run_model(weather, HOST_MTU, seed);
-		run_model(weather, 4 * HOST_MTU, seed);
-	}
-}
-
-static void each_request_takes_effect_once_on_a_clean_link(void **state)
-{
-	(void)state;
-	run_models((struct weather){ 0 });
-}
-
-static void each_request_takes_effect_once_despite_loss(void **state)
-{
-	(void)state;
-	run_models((struct weather){ .drop = 5 });
-}
-
-static void each_request_takes_effect_once_despite_duplicates_and_delays(void **state)
-{
-	(void)state;
-	run_models((struct weather){ .duplicate = 10, .delay = 5 });
-}
-
-static void each_request_takes_effect_once_despite_everything(void **state)
-{
-	(void)state;
-	run_models((struct weather){ .drop = 3, .duplicate = 5, .delay = 3 });
-}
 
 static const struct cq_entry *completion_within(struct host *host, uint64_t time)
 {
@@ -298,11 +61,175 @@ static void a_silent_peer_gets_one_sending_for_each_retry(void **state)
 	host_destroy(host);
 }
 
+static struct host *connected_host(void)
+{
+	struct host *host = host_create();
+
+	host_attach_link(host, HOST_MTU);
+	host_connect(host, 0);
+	return host;
+}
+
+static void respond(struct host *host, uint8_t operation, uint8_t syndrome, uint32_t psn)
+{
+	const struct packet packet = { .opcode = operation,
+				       .syndrome = syndrome,
+				       .mtu_order = host->qp.mtu_order,
+				       .qpn = HOST_QPN,
+				       .psn = psn };
+
+	assert_true(host_inject(host, &packet, ""));
+	host_run(host);
+}
+
+static unsigned int packets_sent(struct host *host)
+{
+	struct flight flight;
+	unsigned int count = 0;
+
+	while (host_capture(host, &flight.packet, flight.payload))
+		count++;
+	return count;
+}
+
+static void post(struct host *host, enum ibv_wr_opcode opcode, unsigned int flags, uint32_t length)
+{
+	host_post_send(host, (struct ibv_send_wr){ .opcode = opcode, .send_flags = flags }, 0,
+		       length);
+}
+
+static void a_response_of_the_wrong_kind_fails_its_request(void **state)
+{
+	static const struct {
+		enum ibv_wr_opcode request;
+		uint8_t response;
+	} cases[] = {
+		{ IBV_WR_SEND, OP_ATOMIC_ACKNOWLEDGE },
+		{ IBV_WR_RDMA_WRITE, OP_READ_RESPONSE_ONLY },
+		{ IBV_WR_RDMA_READ, OP_ATOMIC_ACKNOWLEDGE },
+		{ IBV_WR_ATOMIC_FETCH_AND_ADD, OP_READ_RESPONSE_ONLY },
+		{ IBV_WR_ATOMIC_WRITE, OP_ATOMIC_ACKNOWLEDGE },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct host *host = connected_host();
+
+		post(host, cases[i].request, 0, ATOMIC_SIZE);
+		respond(host, cases[i].response, SYNDROME_ACK, 0);
+		assert_int_equal(status_within(host, 1), IBV_WC_BAD_RESP_ERR);
+		host_destroy(host);
+	}
+}
+
+static void each_nak_has_its_status(void **state)
+{
+	static const struct {
+		uint8_t syndrome;
+		enum ibv_wc_status status;
+	} cases[] = {
+		{ SYNDROME_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR },
+		{ SYNDROME_ACCESS, IBV_WC_REM_ACCESS_ERR },
+		{ SYNDROME_OPERATION, IBV_WC_REM_OP_ERR },
+		{ SYNDROME_OPERATION + 5, IBV_WC_BAD_RESP_ERR },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct host *host = connected_host();
+
+		for (int request = 0; request < 3; request++)
+			post(host, IBV_WR_SEND, 0, 1);
+		respond(host, OP_ACKNOWLEDGE, cases[i].syndrome, 1);
+		assert_int_equal(status_within(host, 1), IBV_WC_SUCCESS);
+		assert_int_equal(status_within(host, 1), cases[i].status);
+		assert_int_equal(status_within(host, 1), IBV_WC_WR_FLUSH_ERR);
+		host_destroy(host);
+	}
+}
+
+static void a_fence_waits_for_an_atomic(void **state)
+{
+	struct host *host = connected_host();
+
+	(void)state;
+	post(host, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, ATOMIC_SIZE);
+	post(host, IBV_WR_SEND, 0, 1);
+	post(host, IBV_WR_SEND, IBV_SEND_FENCE, 1);
+	assert_int_equal(packets_sent(host), 2);
+	respond(host, OP_ATOMIC_ACKNOWLEDGE, SYNDROME_ACK, 0);
+	assert_int_equal(packets_sent(host), 1);
+	host_destroy(host);
+}
+
+static void a_fenced_invalidate_waits_for_everything(void **state)
+{
+	struct host *host = connected_host();
+	const struct ibv_send_wr invalidate = {
+		.opcode = IBV_WR_LOCAL_INV,
+		.send_flags = IBV_SEND_FENCE,
+		.invalidate_rkey = host_bind(host, 0, 0, CELL, IBV_ACCESS_REMOTE_READ),
+	};
+
+	(void)state;
+	post(host, IBV_WR_SEND, 0, 1);
+	host_post_send(host, invalidate, 0, 0);
+	assert_non_null(host->windows[0].parent);
+	respond(host, OP_ACKNOWLEDGE, SYNDROME_ACK, 0);
+	assert_null(host->windows[0].parent);
+	assert_int_equal(cq_pending(&host->send_cq), 2);
+	host_destroy(host);
+}
+
+static void sqd_finishes_what_was_started_and_starts_nothing(void **state)
+{
+	const struct ibv_qp_attr drain = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = true };
+	struct host *host = connected_host();
+
+	(void)state;
+	post(host, IBV_WR_SEND, 0, 2 * HOST_MTU);
+	host_modify(host, drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
+	post(host, IBV_WR_SEND, 0, 1);
+	assert_int_equal(packets_sent(host), 2);
+	respond(host, OP_ACKNOWLEDGE, SYNDROME_SEQUENCE, 1);
+	assert_int_equal(packets_sent(host), 1);
+	assert_true(host->qp.attr.sq_draining);
+	assert_int_equal(host_event(host), HOST_NO_EVENT);
+
+	respond(host, OP_ACKNOWLEDGE, SYNDROME_ACK, 1);
+	assert_false(host->qp.attr.sq_draining);
+	assert_int_equal(host_event(host), IBV_EVENT_SQ_DRAINED);
+	assert_int_equal(status_within(host, 1), IBV_WC_SUCCESS);
+	assert_null(completion_within(host, NSEC_PER_SEC));
+	assert_int_equal(packets_sent(host), 0);
+
+	host_modify(host, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE);
+	assert_int_equal(packets_sent(host), 1);
+	assert_int_equal(host_event(host), HOST_NO_EVENT);
+	host_destroy(host);
+}
+
+static void the_longest_read_takes_half_of_the_psns(void **state)
+{
+	struct host *host = connected_host();
+
+	(void)state;
+	post(host, IBV_WR_SEND, 0, 1);
+	post(host, IBV_WR_RDMA_READ, 0, DEVICE_MESSAGE_MAX);
+	post(host, IBV_WR_SEND, 0, 1);
+	/* One more in flight, and a duplicate could not be told from a gap. */
+	assert_int_equal(packets_sent(host), 1);
+	respond(host, OP_ACKNOWLEDGE, SYNDROME_ACK, 0);
+	assert_int_equal(packets_sent(host), 1);
+	assert_int_equal(host->qp.header->sq_psn, 1 + PSN_WINDOW);
+	host_destroy(host);
+}
+
 /* Near enough to a good packet that it gets past the first checks. */
 static struct packet nonsense(const struct host *host, uint64_t *seed)
 {
 	struct packet packet = {
-		.opcode = random_below(seed, 8) ? random_below(seed, OP_ACKNOWLEDGE + 1)
+		.opcode = random_below(seed, 8) ? random_below(seed, OP_MASK + 1)
 						: random_below(seed, 256),
 		.flags = random_below(seed, 8),
 		.syndrome = random_below(seed, 2) ? SYNDROME_ACK : random_below(seed, 256),
@@ -318,6 +245,9 @@ static struct packet nonsense(const struct host *host, uint64_t *seed)
 	packet.psn = response ? host->qp.requester.unacked_psn : host->qp.header->rq_psn;
 	packet.psn =
 		(packet.psn + (random_below(seed, 3) ? 0 : random_below(seed, 40) - 20)) & PSN_MASK;
+	packet.immediate = random_below(seed, 2 << FLUSH_LEVEL_SHIFT);
+	if (!random_below(seed, 4))
+		packet.length = random_below(seed, 3) * ATOMIC_SIZE;
 	packet.remote.length = random_below(seed, 2)
 				       ? packet.length
 				       : random_below(seed, UINT64_C(1) << random_below(seed, 33));
@@ -349,6 +279,7 @@ static void no_packet_reaches_beyond_the_registered_memory(void **state)
 	}
 	assert_guards_intact(host);
 	assert_true(host->counters[COUNTER_RX_WRITE_REQUESTS] > 100);
+	assert_true(host->counters[COUNTER_RX_ATOMIC_REQUESTS] > 0);
 	assert_true(host->counters[COUNTER_RESP_REMOTE_ACCESS_ERRORS] > 100);
 	host_destroy(host);
 }
@@ -356,10 +287,12 @@ static void no_packet_reaches_beyond_the_registered_memory(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(each_request_takes_effect_once_on_a_clean_link),
-		cmocka_unit_test(each_request_takes_effect_once_despite_loss),
-		cmocka_unit_test(each_request_takes_effect_once_despite_duplicates_and_delays),
-		cmocka_unit_test(each_request_takes_effect_once_despite_everything),
+		cmocka_unit_test(a_response_of_the_wrong_kind_fails_its_request),
+		cmocka_unit_test(each_nak_has_its_status),
+		cmocka_unit_test(a_fence_waits_for_an_atomic),
+		cmocka_unit_test(a_fenced_invalidate_waits_for_everything),
+		cmocka_unit_test(sqd_finishes_what_was_started_and_starts_nothing),
+		cmocka_unit_test(the_longest_read_takes_half_of_the_psns),
 		cmocka_unit_test(a_link_whose_memory_never_comes_fails_its_sends),
 		cmocka_unit_test(a_silent_peer_gets_one_sending_for_each_retry),
 		cmocka_unit_test(no_packet_reaches_beyond_the_registered_memory),
