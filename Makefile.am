@@ -26,6 +26,7 @@ include daemon/api/dbus/Makefile.inc
 include client/lib/Makefile.inc
 include client/engine/Makefile.inc
 include client/verbs/Makefile.inc
+include client/view/Makefile.inc
 include client/ctl/Makefile.inc
 include completion/Makefile.inc
 include docs/man/Makefile.inc

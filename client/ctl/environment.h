@@ -4,7 +4,7 @@
 
 #include "common/refusal.h"
 
-/* Makes programs load the verbs library at that absolute path. A second call changes nothing. */
+/* Makes programs load the library at that absolute path. A second call changes nothing. */
 int environment_use_library(const char *library, struct refusal *refusal);
 
 int environment_set(const char *name, const char *value, struct refusal *refusal);

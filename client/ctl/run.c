@@ -156,9 +156,11 @@ static int select_device(struct lease *lease, const struct run_options *options,
 
 static int prepare(struct lease *lease, const struct run_options *options, struct refusal *refusal)
 {
-	char library[PATH_MAX];
+	char library[PATH_MAX], view[PATH_MAX];
 	int error = installation_find(LIBDIR "/usnic/libibverbs.so.1", library, refusal);
 
+	if (!error)
+		error = installation_find(LIBDIR "/usnic/libusnic-view.so", view, refusal);
 	if (error)
 		return error;
 	/* What an outer `run` selected is a device of another daemon. */
@@ -169,6 +171,8 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 		error = select_device(lease, options, refusal);
 	if (!error)
 		error = environment_set(RUNTIME_DIR_VARIABLE, lease->dir.path, refusal);
+	if (!error)
+		error = environment_use_library(view, refusal);
 	if (!error)
 		error = environment_use_library(library, refusal);
 	return error;

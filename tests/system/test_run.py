@@ -106,7 +106,7 @@ def test_the_environment_keeps_the_users_values(daemon, paths):
     env = {"LD_PRELOAD": preload, "LD_LIBRARY_PATH": "/opt/mine", "ASAN_OPTIONS": asan}
     seen = variables(daemon.run("env", "-0", env=env))
 
-    assert seen["LD_PRELOAD"] == f"{preload}:{library}"
+    assert seen["LD_PRELOAD"] == f"{preload}:{library.parent}/libusnic-view.so:{library}"
     assert seen["LD_LIBRARY_PATH"] == f"{library.parent}:/opt/mine"
     assert asan in seen["ASAN_OPTIONS"] and "verify_asan_link_order=0" in seen["ASAN_OPTIONS"]
     assert "USNIC_DEVICE" not in seen
