@@ -58,10 +58,12 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		.traffic_class = attr->grh.traffic_class,
 	};
 	error = track(ah, &refusal);
-	if (!error)
-		return &ah->verbs;
-	free(ah);
-	return fail_null(__func__, error, &refusal);
+	if (error) {
+		free(ah);
+		return fail_null(__func__, error, &refusal);
+	}
+	pd_hold(pd);
+	return &ah->verbs;
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
@@ -75,6 +77,7 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 	context_end(context);
 	if (error)
 		return fail_errno(__func__, error, &refusal);
+	pd_release(ah->pd);
 	free(container_of(ah, struct ah, verbs));
 	return 0;
 }

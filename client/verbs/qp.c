@@ -209,6 +209,8 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_
 		free(whole);
 		return fail_null("ibv_create_qp", error, &refusal);
 	}
+	if (part.pd)
+		pd_hold(part.pd);
 	attr->cap = whole->qp.attr.cap;
 	return handle ? &handle->qp.verbs : &whole->qp.verbs;
 }
@@ -255,6 +257,8 @@ static bool let_go(struct verbs_qp *held, struct qp *qp)
 static void retire(struct context *context, struct qp *qp)
 {
 	events_retire(context, &context->engine.events, qp, qp_async_tally(qp));
+	if (qp->verbs.pd)
+		pd_release(qp->verbs.pd);
 	free(verbs_qp_of(&qp->verbs));
 }
 

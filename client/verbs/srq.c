@@ -104,6 +104,7 @@ struct ibv_srq *verbs_create_srq_ex(struct ibv_context *verbs, struct ibv_srq_in
 		free(whole);
 		return fail_null("ibv_create_srq", error, &refusal);
 	}
+	pd_hold(attr->pd);
 	attr->attr.max_wr = srq->ring.size;
 	attr->attr.max_sge = srq->max_sge;
 	return &srq->verbs;
@@ -301,6 +302,7 @@ int ibv_destroy_srq(struct ibv_srq *verbs)
 	if (error)
 		return fail_errno(__func__, error, &refusal);
 	events_retire(context, &context->engine.events, &whole->srq, srq_async_tally(&whole->srq));
+	pd_release(verbs->pd);
 	if (whole->stranded)
 		free(whole->srq.header);
 	free(whole);

@@ -33,7 +33,7 @@ def _enumerators(prefix: str) -> list[str]:
 COMMANDS = _enumerators("USNIC_CMD_")
 ATTRIBUTES = _enumerators("USNIC_ATTR_")
 BOOLS = {"details", "is_global"}
-WIDE = {"iova", "mr_length"}
+WIDE = {"iova", "mr_length", "memory_offset"}
 TEXTS = {"dev_name", "comm", "fw_version", "netdev_name"}
 GIDS = {"gid", "dgid"}
 REPEATED = {"gid_entry", "slot", "flow"}

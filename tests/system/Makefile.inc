@@ -27,6 +27,15 @@ tests_system_test_footprint_LDADD = tests/system/librig.la
 check_PROGRAMS += tests/system/test_memory
 tests_system_test_memory_LDADD = tests/system/librig.la
 
+check_PROGRAMS += tests/system/test_cq
+tests_system_test_cq_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_regions
+tests_system_test_regions_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_windows
+tests_system_test_windows_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/system/test_multicast
 tests_system_test_multicast_LDADD = tests/system/librig.la
 

@@ -70,6 +70,11 @@ def test_rc_pingpong(daemon, each_user, size, options):
     pingpong(daemon, "ibv_rc_pingpong", size, "-g", 1, *options)
 
 
+@pytest.mark.parametrize("options", ["-t", "-o", "-o -O", "-o -P", "-N"])
+def test_rc_pingpong_with_timestamps_paging_and_new_posting(daemon, options):
+    pingpong(daemon, "ibv_rc_pingpong", 10_000, "-g", 1, *options.split())
+
+
 @pytest.mark.parametrize("options", [[], ["-e"]], ids=["polling", "events"])
 def test_ud_pingpong(daemon, each_user, options):
     pingpong(daemon, "ibv_ud_pingpong", 1024, "-g", 1, *options)

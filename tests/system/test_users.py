@@ -13,7 +13,7 @@ from support.netlink import Client, Context, Refused
 
 pytestmark = pytest.mark.root
 
-KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "ahs", "links", "memory")
+KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "mws", "ahs", "links", "memory")
 
 
 def user(uid, *groups):
@@ -48,6 +48,10 @@ def connect():
 def usage(daemon, someone):
     (quota,) = daemon.json("quota", "show", "uid", someone.uid)
     return {kind: quota[kind] for kind in KINDS}
+
+
+def new_mw(context):
+    return context.call("mw_new", pdn=context.pdn, mw_type=1)
 
 
 def new_mr(context):
@@ -167,11 +171,20 @@ def test_who_sees_whose_quotas(configured, connect):
     assert " qps 1 max_qps 5 " in daemon.ctl("quota", "show", user=ALICE).stdout
 
 
+def test_a_window_shows_its_key_and_binding_to_its_owner_and_root(configured, connect):
+    daemon = configured.start("[device usnic0]\n")
+    key = new_mw(connect(daemon, ALICE))["rkey"]
+    for someone, trusted in (ALICE, True), (user(0), True), (BOB, False):
+        (window,) = daemon.json("-d", "mw", user=someone)
+        assert ("rkey" in window, "bound" in window) == (trusted, trusted)
+        assert bool(daemon.json("mw", "show", "rkey", key, user=someone)) == trusted
+
+
 def test_by_default_only_ordinary_users_are_limited(configured, connect):
     daemon = configured.start("[device usnic0]\nvfs = 6\n", user=SERVICE)
     for someone, limited in (ALICE, True), (SERVICE, False), (user(0), False):
         (quota,) = daemon.json("quota", "show", "uid", someone.uid)
-        assert [f"max_{kind}" in quota for kind in (*KINDS, "connections")] == [limited] * 8
+        assert [f"max_{kind}" in quota for kind in (*KINDS, "connections")] == [limited] * (len(KINDS) + 1)
     alice = connect(daemon, ALICE)
     for _ in range(3):
         new_vf(alice)
@@ -190,6 +203,7 @@ def test_by_default_only_ordinary_users_are_limited(configured, connect):
         ("cqs", 3, lambda context: context.call("cq_new", cqe=1)),
         ("pds", 3, lambda context: context.call("pd_new")),
         ("mrs", 3, new_mr),
+        ("mws", 3, new_mw),
         ("ahs", 3, lambda at: at.call("ah_new", pdn=at.pdn, dgid="::1", sgid_index=0)),
     ],
 )

@@ -15,6 +15,7 @@
 #include "daemon/core/dump.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/mr.h"
+#include "daemon/core/mw.h"
 #include "daemon/core/qp.h"
 
 enum {

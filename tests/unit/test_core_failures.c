@@ -249,6 +249,13 @@ static int attempt_mr(struct fixture *f)
 	return mr_create(f->pd, 0, 1, 0, &mr, &f->refusal);
 }
 
+static int attempt_mw(struct fixture *f)
+{
+	struct mw *mw;
+
+	return mw_create(f->pd, IBV_MW_TYPE_1, &mw, &f->refusal);
+}
+
 static void prepare_cq(struct fixture *f)
 {
 	fill_table(f, SCHEMA_CQ);
@@ -315,6 +322,7 @@ int main(void)
 		CREATION("context", attempt_context, 10, prepare_context),
 		CREATION("pd", attempt_pd, 4, prepare_pd),
 		CREATION("mr", attempt_mr, 7, NULL),
+		CREATION("mw", attempt_mw, 9, NULL),
 		CREATION("cq", attempt_cq, 6, prepare_cq),
 		CREATION("qp_on_a_new_vf", attempt_qp, 11, NULL),
 		CREATION("qp_on_a_shared_vf", attempt_qp, 7, prepare_shared_vf),

@@ -7,12 +7,13 @@
 
 struct census {
 	struct core *core;
-	uint32_t counts[LEDGER_LINK + 1];
+	uint32_t counts[LEDGER_MW + 1];
 };
 
 static const enum schema_object_type types[] = {
 	[LEDGER_DEVICE] = SCHEMA_DEV, [LEDGER_CONTEXT] = SCHEMA_CTX, [LEDGER_PD] = SCHEMA_PD,
 	[LEDGER_MR] = SCHEMA_MR,      [LEDGER_CQ] = SCHEMA_CQ,	     [LEDGER_QP] = SCHEMA_QP,
+	[LEDGER_MW] = SCHEMA_MW,
 };
 
 static void check_context(const struct ledger_entry *entry, const struct context *context)
@@ -34,6 +35,14 @@ static void check_mr(const struct ledger_entry *entry, const struct mr *mr)
 	assert_int_equal(entry->mr.length, mr->length);
 	assert_int_equal(entry->mr.access, mr->access);
 	assert_int_equal(entry->mr.pdn, mr->pd->tracked.id);
+}
+
+static void check_mw(const struct ledger_entry *entry, const struct mw *mw)
+{
+	assert_int_equal(entry->mw.key, mw->key);
+	assert_int_equal(entry->mw.type, mw->type);
+	assert_int_equal(entry->mw.offset, mw_offset(mw));
+	assert_int_equal(entry->mw.pdn, mw->pd->tracked.id);
 }
 
 static void check_qp(const struct ledger_qp *saved, const struct qp *qp)
@@ -76,6 +85,8 @@ static int check_entry(const struct ledger_entry *entry, void *argument)
 		check_context(entry, (const struct context *)object);
 	else if (entry->kind == LEDGER_MR)
 		check_mr(entry, (const struct mr *)object);
+	else if (entry->kind == LEDGER_MW)
+		check_mw(entry, (const struct mw *)object);
 	else if (entry->kind == LEDGER_CQ)
 		assert_int_equal(entry->cq.offset, ((const struct cq *)object)->region->offset);
 	else if (entry->kind == LEDGER_QP)
@@ -90,6 +101,7 @@ static void check_mirror(struct fixture *f)
 	assert_int_equal(ledger_read(f->record_path, check_entry, &census, NULL), 0);
 	for (int kind = LEDGER_DEVICE; kind <= LEDGER_QP; kind++)
 		assert_int_equal(census.counts[kind], f->device->counts[types[kind]]);
+	assert_int_equal(census.counts[LEDGER_MW], f->device->counts[SCHEMA_MW]);
 	assert_int_equal(census.counts[LEDGER_LINK], f->core.links.count);
 }
 
@@ -99,11 +111,15 @@ static void test_the_record_follows_every_change(void **state)
 	struct qp *peer = new_peer(f);
 	struct qp *qps[1500];
 	struct mr *mr;
+	struct mw *mw;
 
 	check_mirror(f);
 	for (size_t i = 0; i < ARRAY_SIZE(qps); i++) {
 		qps[i] = new_qp(f->pd, f->cq);
 		assert_int_equal(mr_create(f->pd, i << 32, i, i % 2, &mr, NULL), 0);
+		if (i % 3 == 0)
+			assert_int_equal(mr_change(mr, f->pd, i, i + 1, 1, NULL), 0);
+		assert_int_equal(mw_create(f->pd, 1 + i % 2, &mw, NULL), 0);
 		for (size_t to = IBV_QPS_INIT; to <= i % 4; to++)
 			move(f, qps[i], to, peer->tracked.id);
 	}
