@@ -21,6 +21,7 @@ usnicinclude_HEADERS = include/usnic/netlink.h include/usnic/usnic.h
 include common/Makefile.inc
 include proto/Makefile.inc
 include daemon/Makefile.inc
+include daemon/cm/Makefile.inc
 include daemon/config/Makefile.inc
 include daemon/api/dbus/Makefile.inc
 include client/lib/Makefile.inc

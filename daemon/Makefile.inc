@@ -76,6 +76,10 @@ daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS) $(LIBSYSTEMD_LIBS)
 daemon_usnicd_SOURCES = \
 	daemon/api/channel.c \
 	daemon/api/channel.h \
+	daemon/api/cm_commands.c \
+	daemon/api/cm_commands.h \
+	daemon/api/cm_timer.c \
+	daemon/api/cm_timer.h \
 	daemon/api/commands.c \
 	daemon/api/commands.h \
 	daemon/api/connection.c \

@@ -61,9 +61,11 @@ static const struct family limit_families[] = {
 };
 
 static const struct family count_families[] = {
-	GAUGE("contexts", COUNT_CTX), GAUGE("pds", COUNT_PD),	GAUGE("mrs", COUNT_MR),
-	GAUGE("cqs", COUNT_CQ),	      GAUGE("qps", COUNT_QP),	GAUGE("vfs", COUNT_VF),
-	GAUGE("flows", COUNT_FLOW),   GAUGE("srqs", COUNT_SRQ), { 0 },
+	GAUGE("contexts", COUNT_CTX), GAUGE("pds", COUNT_PD),
+	GAUGE("mrs", COUNT_MR),	      GAUGE("cqs", COUNT_CQ),
+	GAUGE("qps", COUNT_QP),	      GAUGE("vfs", COUNT_VF),
+	GAUGE("flows", COUNT_FLOW),   GAUGE("srqs", COUNT_SRQ),
+	GAUGE("cm_ids", COUNT_CM_ID), { 0 },
 };
 
 /* Few counters, because each is a series for every process. */

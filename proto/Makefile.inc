@@ -14,6 +14,8 @@ proto_libproto_la_SOURCES = \
 	proto/multicast.h \
 	proto/packet.c \
 	proto/packet.h \
+	proto/mad.c \
+	proto/mad.h \
 	proto/message.c \
 	proto/message.h \
 	proto/qp_states.c \

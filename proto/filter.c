@@ -295,10 +295,25 @@ static bool text_matches(const struct filter_choice *choice, const char *text)
 	       strcasecmp(choice->text, text_escape(shown, sizeof(shown), text)) == 0;
 }
 
+/* Whether the choice is the address of "ADDRESS:PORT", with or without the brackets of IPv6. */
+static bool address_matches(const struct filter_choice *choice, const char *text)
+{
+	const char *colon = strrchr(text, ':');
+	size_t size = colon ? (size_t)(colon - text) : 0;
+
+	if (size > 2 && text[0] == '[' && choice->text[0] != '[') {
+		text++;
+		size -= 2;
+	}
+	return strlen(choice->text) == size && strncasecmp(choice->text, text, size) == 0;
+}
+
 static bool field_matches(const struct filter_choice *choice, const struct field *field)
 {
 	const struct schema_attribute *schema = &schema_attributes[choice->attribute];
 
+	if (schema->flags & SCHEMA_ENDPOINT && address_matches(choice, field->data))
+		return true;
 	if (schema->type == SCHEMA_TEXT)
 		return text_matches(choice, field->data);
 	if (schema->type == SCHEMA_GID)

@@ -81,6 +81,7 @@ enum schema_object_type {
 	SCHEMA_AH,
 	SCHEMA_SRQ,
 	SCHEMA_XRCD,
+	SCHEMA_CM_ID,
 	/* One for each user, and of no device. */
 	SCHEMA_QUOTA,
 	/* Counters: of a device, a process, a cgroup and a QP. */
@@ -102,6 +103,9 @@ struct schema_object {
 	const uint16_t *fields;
 	/* What USNIC_ATTR_DETAILS adds. */
 	const uint16_t *details;
+	/* If changes of its state are events: the field, and what has the former value. */
+	enum usnic_attribute state;
+	enum usnic_attribute old_state;
 };
 
 enum schema_command_flag {

@@ -293,4 +293,6 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 		  "Connection event channels that the user has"),
 	ATTRIBUTE(QUOTA_CM_CHANNELS, "max_cm_channels", U32,
 		  "The quota on cm_channels; absent if there is none"),
+	ATTRIBUTE(CM_USER_STATUS, "user_status", U32, "Status of an event that the program wrote"),
+	ATTRIBUTE(CM_USER_ARG, "user_arg", U64, "Argument of an event that the program wrote", HEX),
 };

@@ -182,7 +182,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.name = "monitor",
 		.summary = "Give the connection over to events, which also carry their object's fields",
 		.flags = SCHEMA_CONNECTION,
-		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE)),
+		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE), A(CM_OLD_STATE)),
 	},
 	[USNIC_CMD_NOTICE_GET] = {
 		.name = "notice-get",
@@ -235,7 +235,8 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 	},
 	[USNIC_CMD_CM_CHANNEL_NEW] = CM("cm-channel-new", "Create an event channel; the reply passes its socket", .reply = SCHEMA_LIST(A(CM_CHANNEL))),
 	[USNIC_CMD_CM_CHANNEL_DEL] = CM("cm-channel-del", "Destroy an event channel and its ids", .required = SCHEMA_LIST(A(CM_CHANNEL))),
-	[USNIC_CMD_CM_EVENT_GET] = CM("cm-event-get", "Take a channel's oldest event, without waiting", .required = SCHEMA_LIST(A(CM_CHANNEL)), .reply = SCHEMA_LIST(A(CM_EVENT), A(CM_HANDLE), A(CM_LISTENER), A(CM_DRAINED), A(CM_ERRNO), A(CM_REASON), A(CM_QP_TYPE), A(CM_GROUP), A(RQPN), A(CM_PACKET_LIFE), CM_PLACE, CM_PATH, CM_PARAMETERS)),
+	[USNIC_CMD_CM_EVENT_GET] = CM("cm-event-get", "Take a channel's oldest event, without waiting", .required = SCHEMA_LIST(A(CM_CHANNEL)), .reply = SCHEMA_LIST(A(CM_EVENT), A(CM_HANDLE), A(CM_LISTENER), A(CM_DRAINED), A(CM_ERRNO), A(CM_REASON), A(CM_QP_TYPE), A(CM_GROUP), A(RQPN), A(CM_PACKET_LIFE), A(CM_USER_STATUS), A(CM_USER_ARG), CM_PLACE, CM_PATH, CM_PARAMETERS)),
+	[USNIC_CMD_CM_EVENT_WRITE] = CM("cm-event-write", "Queue an event of the program's own", CM_ID(A(CM_EVENT)), .optional = SCHEMA_LIST(A(CM_USER_STATUS), A(CM_USER_ARG))),
 	[USNIC_CMD_CM_ID_NEW] = CM("cm-id-new", "Create a connection id", .required = SCHEMA_LIST(A(CM_CHANNEL), A(CM_PORT_SPACE)), .optional = SCHEMA_LIST(A(CM_QP_TYPE)), .reply = SCHEMA_LIST(A(CM_HANDLE))),
 	[USNIC_CMD_CM_ID_SET] = CM("cm-id-set", "Set options of an id", CM_ID_ALONE, .optional = SCHEMA_LIST(A(CM_REUSEADDR), A(CM_AFONLY), A(TRAFFIC_CLASS), A(TIMEOUT))),
 	[USNIC_CMD_CM_ID_DEL] = CM("cm-id-del", "Destroy an id and its unread events, and end its connection", CM_ID_ALONE, .reply = SCHEMA_LIST(A(CM_DRAINED))),

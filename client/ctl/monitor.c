@@ -18,8 +18,8 @@
 
 /* Those that have events. Shortened words mean what they do elsewhere in usnicctl. */
 static const enum schema_object_type watched_types[] = {
-	SCHEMA_DEV, SCHEMA_VF,	 SCHEMA_QP, SCHEMA_CQ,	SCHEMA_MR,   SCHEMA_PD,
-	SCHEMA_CTX, SCHEMA_FLOW, SCHEMA_AH, SCHEMA_SRQ, SCHEMA_XRCD, SCHEMA_MW,
+	SCHEMA_DEV,  SCHEMA_VF, SCHEMA_QP,  SCHEMA_CQ,	 SCHEMA_MR, SCHEMA_PD,	  SCHEMA_CTX,
+	SCHEMA_FLOW, SCHEMA_AH, SCHEMA_SRQ, SCHEMA_XRCD, SCHEMA_MW, SCHEMA_CM_ID,
 };
 
 struct watcher {
@@ -56,7 +56,8 @@ static const struct schema_object *find_wanted(const struct watcher *watcher, co
 static int write_text(const struct output *output, const struct field *event)
 {
 	const struct field *kind = field_find(event, A(EVENT));
-	const struct field *old_state = field_find(event, A(QP_OLD_STATE));
+	const struct field *old_state =
+		output->schema ? field_find(event, output->schema->old_state) : NULL;
 	const struct field *lost = field_find(event, A(EVENTS_LOST));
 	struct spelling spelling;
 
@@ -72,7 +73,7 @@ static int write_text(const struct output *output, const struct field *event)
 	}
 	printf(" %s ", output->schema->name);
 	if (old_state)
-		printf("%s %s ", schema_attributes[A(QP_OLD_STATE)].name,
+		printf("%s %s ", schema_attributes[old_state->attribute].name,
 		       value_spell(old_state, &spelling));
 	return output_text.object(output, event);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "daemon/api/cm_commands.h"
 #include "daemon/core/admin.h"
 #include "daemon/core/ah.h"
 #include "daemon/core/device.h"
@@ -416,6 +417,8 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_DEV_SET] = { administer, SCHEMA_DEV },
 	[USNIC_CMD_DEV_DEL] = { administer, SCHEMA_DEV },
 	[USNIC_CMD_QP_FAIL] = { administer, SCHEMA_QP },
+	[USNIC_CMD_CM_OPEN] = { cm_command_open, SCHEMA_CM_ID },
+	[USNIC_CMD_CM_ID_GET] = { get_object, SCHEMA_CM_ID },
 	[USNIC_CMD_QUOTA_GET] = { get_object, SCHEMA_QUOTA },
 };
 
@@ -426,6 +429,8 @@ int command_run(struct call *call)
 	if (call->connection->watch.monitor)
 		return refuse(call->refusal, -EBUSY,
 			      "a monitor's connection takes no other command");
+	if (schema_commands[call->command].flags & SCHEMA_SESSION)
+		return cm_command_run(call);
 	if (!handler->run)
 		return refuse(call->refusal, -EOPNOTSUPP, "%s is not supported",
 			      schema_commands[call->command].name);

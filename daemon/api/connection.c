@@ -8,6 +8,7 @@
 
 #include "daemon/api/dispatch.h"
 #include "daemon/api/monitor.h"
+#include "daemon/cm/session.h"
 #include "daemon/core/vf.h"
 
 enum {
@@ -167,8 +168,11 @@ static void on_process_exit(evutil_socket_t pidfd, short what, void *connection)
 
 static int watch_process(struct connection *connection, struct refusal *refusal)
 {
-	int pidfd = (int)syscall(SYS_pidfd_open, connection->peer.pid, 0);
+	int pidfd;
 
+	if (connection->process_exit)
+		return 0;
+	pidfd = (int)syscall(SYS_pidfd_open, connection->peer.pid, 0);
 	/* With an old kernel, or a process outside our pid namespace, only the socket tells. */
 	if (pidfd < 0 && (errno == ENOSYS || errno == EPERM || connection->peer.pid == 0))
 		return 0;
@@ -205,18 +209,24 @@ static int make_descriptors(struct connection *connection, struct fd_list *fds,
 	return 0;
 }
 
-static void close_context(struct connection *connection)
+/* Stops watching the process, unless it still has something. */
+static void unwatch_process(struct connection *connection)
 {
-	if (connection->process_exit) {
+	if (connection->process_exit && !connection->context && !connection->session) {
 		int pidfd = event_get_fd(connection->process_exit);
 
 		event_free(connection->process_exit);
 		connection->process_exit = NULL;
 		close(pidfd);
 	}
+}
+
+static void close_context(struct connection *connection)
+{
 	on_notices_closed(connection);
 	context_destroy(connection->context);
 	connection->context = NULL;
+	unwatch_process(connection);
 }
 
 int connection_open_context(struct connection *connection, struct device *device,
@@ -246,6 +256,22 @@ int connection_open_context(struct connection *connection, struct device *device
 	return 0;
 }
 
+int connection_open_session(struct connection *connection, const char *device_name,
+			    struct refusal *refusal)
+{
+	const struct owner owner = owner_of_process(connection->peer.pid, connection->peer.uid);
+	int error;
+
+	if (connection->session)
+		return refuse(refusal, -EEXIST, "this connection already has a session");
+	error = watch_process(connection, refusal);
+	if (!error)
+		error = cm_session_create(connection->server->core->cm, &owner, device_name,
+					  &connection->session, refusal);
+	unwatch_process(connection);
+	return error;
+}
+
 int connection_create(struct server *server, int socket, const struct ucred *peer,
 		      struct connection **ret_connection)
 {
@@ -273,6 +299,8 @@ void connection_destroy(struct connection *connection)
 		return;
 	watch_done(&connection->watch);
 	dump_close(&connection->dump);
+	cm_session_destroy(connection->session);
+	connection->session = NULL;
 	close_context(connection);
 	channel_destroy(connection->control);
 	free(connection);

@@ -28,6 +28,9 @@ struct connection {
 	/* Whether a NOTICE_GET is waiting for its answer, and that request. */
 	bool awaits_notice;
 	struct nlmsghdr notice_request;
+
+	/* With the connection manager; it needs no context. */
+	struct cm_session *session;
 	/* Watches the process, whose forked children may keep the sockets open. */
 	struct event *process_exit;
 };
@@ -40,6 +43,9 @@ void connection_destroy(struct connection *connection);
 /* ret_fds are for the client: the queue memory, then the notice socket. */
 int connection_open_context(struct connection *connection, struct device *device,
 			    struct fd_list *ret_fds, struct refusal *refusal);
+/* device_name may be NULL. */
+int connection_open_session(struct connection *connection, const char *device_name,
+			    struct refusal *refusal);
 
 /* Each of these answers the request later, from the loop. */
 int connection_start_dump(struct connection *connection, const struct nlmsghdr *header,

@@ -114,7 +114,9 @@ void dispatch(struct connection *connection, enum socket_role role, const void *
 		error = run(&call, role);
 	if (error) {
 		reply_reset(reply);
-		server_log_refusal(connection->server, &connection->peer, &refusal);
+		/* An empty channel is no fault. */
+		if (error != -EAGAIN)
+			server_log_refusal(connection->server, &connection->peer, &refusal);
 	}
 	if (error || (call.header->nlmsg_flags & NLM_F_ACK && !call.ends_itself))
 		reply_put_end(reply, call.header, NLMSG_ERROR, error, refusal.text);

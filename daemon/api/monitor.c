@@ -68,6 +68,7 @@ static int enqueue(struct monitor *monitor, enum usnic_event kind)
 
 static int enqueue_change(struct monitor *monitor, const struct core_event *event)
 {
+	const struct schema_object *schema = &schema_objects[event->subject.type];
 	struct record *record = &monitor->event;
 	int error = describe(&event->subject, &monitor->viewer, record);
 
@@ -75,13 +76,14 @@ static int enqueue_change(struct monitor *monitor, const struct core_event *even
 		return error;
 	if (event->kind == CORE_EVENT_STATE) {
 		/* The engine may have stopped the QP meanwhile, which is an event of its own. */
-		struct field *state = (struct field *)field_find(record_root(record), A(QP_STATE));
+		struct field *state =
+			(struct field *)field_find(record_root(record), schema->state);
 
 		if (state)
 			state->number = event->new_state;
-		record_put_number(record, A(QP_OLD_STATE), event->old_state);
+		record_put_number(record, schema->old_state, event->old_state);
 	}
-	record_put_text(record, A(EVENT_OBJECT), schema_objects[event->subject.type].name);
+	record_put_text(record, A(EVENT_OBJECT), schema->name);
 	return enqueue(monitor, event_kinds[event->kind]);
 }
 

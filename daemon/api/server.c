@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/api/cm_timer.h"
 #include "daemon/api/connection.h"
 #include "daemon/log.h"
 
@@ -272,7 +273,9 @@ int server_create(struct event_base *loop, struct core *core, struct instance *i
 	server->instance = instance;
 	server->socket = server->spare_fd = -1;
 	server->idle_seconds = idle_seconds;
-	error = start(server, refusal);
+	error = cm_timer_start(server, refusal);
+	if (!error)
+		error = start(server, refusal);
 	if (error) {
 		server_destroy(server);
 		return error;
@@ -288,6 +291,7 @@ void server_destroy(struct server *server)
 	stop_listening(server);
 	while (!LIST_EMPTY(&server->connections))
 		server_drop(server, LIST_FIRST(&server->connections));
+	cm_timer_stop(server);
 	inbound_stop();
 	if (server->pause_timer)
 		event_free(server->pause_timer);

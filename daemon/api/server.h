@@ -22,6 +22,7 @@ struct server {
 	struct event *pause_timer;
 	struct event *idle_timer;
 	int idle_seconds;
+	struct event *cm_timer;
 	LIST_HEAD(, connection) connections;
 
 	/* Refusals are logged in bursts, so that no client can flood the log. */

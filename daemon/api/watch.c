@@ -40,7 +40,7 @@ int watch_monitor(struct call *call, enum schema_object_type type)
 	(void)type;
 	if (error)
 		return error;
-	if (connection->context)
+	if (connection->context || connection->session)
 		return refuse(call->refusal, -EBUSY, "a monitor needs a connection of its own");
 	call->ends_itself = true;
 	return monitor_create(connection->server->core, connection->control, connection->peer.uid,

@@ -20,6 +20,8 @@ struct core {
 	/* By uid. */
 	struct idmap tenants;
 	LIST_HEAD(, core_listener) listeners;
+	/* Hears when a device comes or goes. NULL if there is no connection manager. */
+	struct cm *cm;
 };
 
 int core_init(struct core *core, const char *record_path, struct refusal *refusal);

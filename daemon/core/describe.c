@@ -1,5 +1,6 @@
 #include "daemon/core/describe.h"
 
+#include "daemon/cm/describe.h"
 #include "daemon/core/ah.h"
 #include "daemon/core/device.h"
 #include "daemon/core/flow.h"
@@ -90,6 +91,7 @@ static void describe_counts(const struct view *view)
 	put(view, A(COUNT_PD), counts[SCHEMA_PD]);
 	put(view, A(COUNT_CQ), counts[SCHEMA_CQ]);
 	put(view, A(COUNT_QP), counts[SCHEMA_QP]);
+	put(view, A(COUNT_CM_ID), counts[SCHEMA_CM_ID]);
 	put(view, A(COUNT_MR), counts[SCHEMA_MR]);
 	put(view, A(COUNT_CTX), counts[SCHEMA_CTX]);
 	put(view, A(COUNT_SRQ), counts[SCHEMA_SRQ]);
@@ -365,6 +367,11 @@ static void describe_xrcd(const struct view *view)
 	put(view, A(FILE_INODE), xrcd->file.inode);
 }
 
+static void describe_cm_id(const struct view *view)
+{
+	cm_describe_tracked(view->subject->object, view->details, view->record);
+}
+
 static void describe_stat(const struct view *view)
 {
 	stat_describe(view->subject, view->record);
@@ -379,7 +386,7 @@ static void (*const handlers[SCHEMA_OBJECT_COUNT])(const struct view *view) = {
 	[SCHEMA_PROCESS] = describe_stat, [SCHEMA_CGROUP] = describe_stat,
 	[SCHEMA_QPSTAT] = describe_stat,  [SCHEMA_SRQ] = describe_srq,
 	[SCHEMA_XRCD] = describe_xrcd,	  [SCHEMA_AH] = describe_ah,
-	[SCHEMA_MW] = describe_mw,
+	[SCHEMA_MW] = describe_mw,	  [SCHEMA_CM_ID] = describe_cm_id,
 };
 
 static const struct context *holder_of(const struct subject *subject)
@@ -395,7 +402,8 @@ static const struct context *holder_of(const struct subject *subject)
 int describe(const struct subject *subject, const struct viewer *viewer, struct record *record)
 {
 	const struct context *context = holder_of(subject);
-	bool trusted = !context || viewer->uid == 0 || viewer->uid == context->owner.uid;
+	const struct owner *owner = context ? &context->owner : subject->object->owner;
+	bool trusted = !owner || viewer->uid == 0 || viewer->uid == owner->uid;
 	const struct view view = {
 		.subject = subject,
 		.device = subject->object->device,
@@ -408,10 +416,10 @@ int describe(const struct subject *subject, const struct viewer *viewer, struct 
 	record_reset(record);
 	put(&view, A(DEV_INDEX), view.device->tracked.id);
 	record_put_text(record, A(DEV_NAME), view.device->settings.name);
-	if (context) {
-		put(&view, A(PID), context->owner.pid);
-		record_put_text(record, A(COMM), context->owner.comm);
-		put(&view, A(UID), context->owner.uid);
+	if (owner) {
+		put(&view, A(PID), owner->pid);
+		record_put_text(record, A(COMM), owner->comm);
+		put(&view, A(UID), owner->uid);
 	}
 	handlers[subject->type](&view);
 	return record->error;

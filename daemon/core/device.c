@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "daemon/cm/cm.h"
 #include "daemon/core/core.h"
 #include "daemon/core/event.h"
 #include "daemon/core/vf.h"
@@ -99,6 +100,7 @@ int device_create(struct core *core, const struct device_settings *settings,
 	}
 	save(device);
 	event_created(&device->tracked);
+	cm_device_added(core->cm, device);
 	*ret_device = device;
 	return 0;
 }
@@ -107,6 +109,7 @@ void device_destroy(struct device *device)
 {
 	if (!device)
 		return;
+	cm_device_removing(device->core->cm, device);
 	event_removed(&device->tracked);
 	restrack_remove(&device->tracked);
 	free(device->vfs);

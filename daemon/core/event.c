@@ -20,7 +20,7 @@ static struct core_event event_about(enum core_event_kind kind, const struct tra
 	return (struct core_event){
 		.kind = kind,
 		.subject = { .type = object->type, .object = object },
-		.owner = object->context ? &object->context->owner : NULL,
+		.owner = object->context ? &object->context->owner : object->owner,
 	};
 }
 
@@ -53,15 +53,22 @@ void event_port_changed(const struct device *device)
 	announce(event_about(CORE_EVENT_PORT, &device->tracked));
 }
 
+void event_state(const struct tracked *object, uint32_t old_state, uint32_t new_state)
+{
+	struct core_event event = event_about(CORE_EVENT_STATE, object);
+
+	event.old_state = old_state;
+	event.new_state = new_state;
+	if (old_state != new_state)
+		announce(event);
+}
+
 void event_qp_state(struct qp *qp, enum ibv_qp_state state)
 {
-	struct core_event event = event_about(CORE_EVENT_STATE, &qp->tracked);
+	enum ibv_qp_state old_state = qp->announced_state;
 
-	event.old_state = qp->announced_state;
-	event.new_state = state;
 	qp->announced_state = state;
-	if (event.old_state != state)
-		announce(event);
+	event_state(&qp->tracked, old_state, state);
 }
 
 static void announce_vf_if_alone(enum core_event_kind kind, const struct qp *qp)

@@ -11,7 +11,7 @@ enum core_event_kind {
 	CORE_EVENT_CREATED,
 	/* The object is still whole, and goes once the listeners return. */
 	CORE_EVENT_REMOVED,
-	/* A QP has entered another state. */
+	/* A QP or a connection id has entered another state. */
 	CORE_EVENT_STATE,
 	/* A device's port or settings have changed. */
 	CORE_EVENT_PORT,
@@ -23,9 +23,9 @@ struct core_event {
 	struct subject subject;
 	/* Whose it is; NULL for a device, which is everybody's. */
 	const struct owner *owner;
-	/* For CORE_EVENT_STATE. */
-	enum ibv_qp_state old_state;
-	enum ibv_qp_state new_state;
+	/* For CORE_EVENT_STATE: values of the attribute that the object's schema names. */
+	uint32_t old_state;
+	uint32_t new_state;
 };
 
 struct core_listener {
@@ -41,6 +41,8 @@ void event_unsubscribe(struct core_listener *listener);
 void event_created(struct tracked *object);
 void event_removed(struct tracked *object);
 void event_port_changed(const struct device *device);
+/* Does nothing if the states are the same. */
+void event_state(const struct tracked *object, uint32_t old_state, uint32_t new_state);
 /* Does nothing unless the state differs from the last one announced. */
 void event_qp_state(struct qp *qp, enum ibv_qp_state state);
 /* A QP brings its flows with it, and its VF if it is the first or the last there. */

@@ -8,6 +8,7 @@
 #ifndef DAEMON_CORE_LEDGER_H
 #define DAEMON_CORE_LEDGER_H
 
+#include <netinet/in.h>
 #include <stdint.h>
 #include <usnic/netlink.h>
 
@@ -38,6 +39,7 @@ enum ledger_kind {
 	LEDGER_SRQ,
 	LEDGER_XRCD,
 	LEDGER_MW,
+	LEDGER_CM_ID,
 };
 
 struct device_settings {
@@ -114,6 +116,60 @@ struct ledger_qp {
 	uint32_t xrcdn;
 };
 
+struct cm_address {
+	/* IPv4 in its mapped form, so this is the GID too. */
+	struct in6_addr ip;
+	uint32_t scope;
+	/* 0 for no address. */
+	uint16_t family;
+	uint16_t port;
+};
+
+/* What the QP of a connection id needs, from its route and from the offers of both sides. */
+struct cm_terms {
+	uint32_t local_qpn;
+	uint32_t remote_qpn;
+	uint32_t rq_psn;
+	uint32_t sq_psn;
+	uint32_t flow_label;
+	/* enum ibv_mtu; 0 until there is a route. */
+	uint8_t mtu;
+	uint8_t traffic_class;
+	uint8_t hop_limit;
+	uint8_t ack_timeout;
+	uint8_t retry_count;
+	uint8_t rnr_retry_count;
+	uint8_t responder_resources;
+	uint8_t initiator_depth;
+	/* Whether the peer's offer has arrived. */
+	uint8_t has_peer;
+};
+
+/* The entry's id is 0 for a connection id that has no device. */
+struct ledger_cm_id {
+	struct owner owner;
+	uint64_t remote_guid;
+	struct cm_address source;
+	struct cm_address destination;
+	struct cm_terms terms;
+	uint32_t session;
+	uint32_t channel;
+	uint32_t handle;
+	uint32_t local_comm_id;
+	uint32_t remote_comm_id;
+	uint16_t port_space;
+	uint16_t backlog;
+	/* Options; -1 unless set. */
+	int16_t reuseaddr;
+	int16_t afonly;
+	int16_t traffic_class;
+	int16_t ack_timeout;
+	uint8_t qp_type;
+	uint8_t state;
+	uint8_t connection_state;
+	uint8_t is_passive;
+};
+
 struct ledger_entry {
 	/* enum ledger_kind. Written last. */
 	uint32_t kind;
@@ -183,6 +239,7 @@ struct ledger_entry {
 			uint32_t pdn;
 			uint32_t opens;
 		} xrcd;
+		struct ledger_cm_id cm_id;
 		uint8_t room[LEDGER_ENTRY_SIZE - 4 * sizeof(uint32_t)];
 	};
 };

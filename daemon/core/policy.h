@@ -19,6 +19,8 @@ enum quota_kind {
 	QUOTA_MWS,
 	QUOTA_AHS,
 	QUOTA_SRQS,
+	QUOTA_CM_IDS,
+	QUOTA_CM_CHANNELS,
 	QUOTA_LINKS,
 	/* In bytes. */
 	QUOTA_MEMORY,

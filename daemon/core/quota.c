@@ -26,6 +26,10 @@ static const struct {
 	[QUOTA_MRS] = { A(USED_MRS), A(QUOTA_MRS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_SRQS] = { A(USED_SRQS), A(QUOTA_SRQS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_MWS] = { A(USED_MWS), A(QUOTA_MWS), DEVICE_OBJECTS_MAX / 4 },
+	/* Little more than half of the ephemeral ports. */
+	[QUOTA_CM_IDS] = { A(USED_CM_IDS), A(QUOTA_CM_IDS), 16384 },
+	/* Each costs the daemon a descriptor. */
+	[QUOTA_CM_CHANNELS] = { A(USED_CM_CHANNELS), A(QUOTA_CM_CHANNELS), 8192 },
 	/* A link costs the daemon four descriptors until both ends have been fetched. */
 	[QUOTA_AHS] = { A(USED_AHS), A(QUOTA_AHS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_LINKS] = { A(USED_LINKS), A(QUOTA_LINKS), 32768 },

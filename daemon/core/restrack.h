@@ -22,6 +22,8 @@ struct tracked {
 	struct device *device;
 	/* NULL for a device; a context is its own. */
 	struct context *context;
+	/* Of an object that a process has outside any context; else NULL. */
+	const struct owner *owner;
 
 	/* Rises in order of creation; 0 while the object is not tracked. */
 	uint64_t serial;
@@ -59,7 +61,7 @@ struct tracker {
 void tracker_init(struct tracker *tracker);
 void tracker_done(struct tracker *tracker);
 
-/* Lists an object whose first four members are set, and reserves its place in the record. */
+/* Lists an object whose members up to the owner are set, and reserves its place in the record. */
 int restrack_add(struct tracked *object, struct refusal *refusal);
 /* Does nothing to an object that is not tracked. */
 void restrack_remove(struct tracked *object);

@@ -98,6 +98,7 @@ enum usnic_command {
 	USNIC_CMD_MW_NEW,
 	USNIC_CMD_MW_DEL,
 	USNIC_CMD_CQ_SET,
+	USNIC_CMD_CM_EVENT_WRITE,
 
 	USNIC_CMD_COUNT
 };
@@ -372,6 +373,8 @@ enum usnic_attribute {
 	USNIC_ATTR_MW_BOUND,
 	USNIC_ATTR_USED_MWS,
 	USNIC_ATTR_QUOTA_MWS,
+	USNIC_ATTR_CM_USER_STATUS,
+	USNIC_ATTR_CM_USER_ARG,
 
 	USNIC_ATTR_COUNT
 };
@@ -423,7 +426,7 @@ enum usnic_event {
 	/* The rest have EVENT_OBJECT and the object's fields. */
 	USNIC_EVENT_CREATED,
 	USNIC_EVENT_REMOVED,
-	/* QP_OLD_STATE too. */
+	/* QP_OLD_STATE or CM_OLD_STATE too. */
 	USNIC_EVENT_STATE,
 	/* A device's port or settings have changed. */
 	USNIC_EVENT_PORT,
@@ -442,6 +445,14 @@ enum usnic_cm_state {
 	USNIC_CM_LISTEN,
 	USNIC_CM_DEVICE_REMOVAL,
 	USNIC_CM_DESTROYING,
+};
+
+/* The events that USNIC_CMD_CM_EVENT_WRITE takes, which an older <rdma/rdma_cma.h> lacks. */
+enum usnic_cm_written_event {
+	USNIC_CM_EVENT_ADDRINFO_RESOLVED = 16,
+	USNIC_CM_EVENT_ADDRINFO_ERROR,
+	USNIC_CM_EVENT_USER,
+	USNIC_CM_EVENT_INTERNAL,
 };
 
 /* The link from a context to itself, which needs nothing from the daemon. */

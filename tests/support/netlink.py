@@ -32,9 +32,11 @@ def _enumerators(prefix: str) -> list[str]:
 
 COMMANDS = _enumerators("USNIC_CMD_")
 ATTRIBUTES = _enumerators("USNIC_ATTR_")
-BOOLS = {"details", "is_global"}
-WIDE = {"iova", "mr_length", "memory_offset"}
-TEXTS = {"dev_name", "comm", "fw_version", "netdev_name"}
+BOOLS = {"cm_reuseaddr", "cm_afonly", "cm_flow_control", "cm_srq", "details", "is_global"}
+WIDE = {"cm_user_arg", "iova", "mr_length", "memory_offset"}
+BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
+TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}
+TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name"}
 GIDS = {"gid", "dgid"}
 REPEATED = {"gid_entry", "slot", "flow"}
 
@@ -78,6 +80,8 @@ def decode(data: bytes) -> Fields:
         value: Any
         if number & NESTED:
             value = decode(payload)
+        elif name in BYTES:
+            value = payload
         elif name in GIDS:
             value = IPv6Address(payload)
         elif name in TEXTS:

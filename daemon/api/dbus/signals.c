@@ -24,8 +24,8 @@ enum {
 struct queued_signal {
 	const struct signal_kind *kind;
 	enum schema_object_type type;
-	enum ibv_qp_state old_state;
-	enum ibv_qp_state new_state;
+	uint32_t old_state;
+	uint32_t new_state;
 	/* Signals that were dropped between the one before and this one. */
 	uint64_t lost_before;
 	STAILQ_ENTRY(queued_signal) entry;
@@ -72,13 +72,13 @@ static int append_object(sd_bus_message *message, const struct queued_signal *si
 static int append_state(sd_bus_message *message, const struct queued_signal *signal,
 			const char *path)
 {
+	enum usnic_attribute state = schema_objects[signal->type].state;
 	int result = append_object(message, signal, path);
 
 	if (result < 0)
 		return result;
-	return sd_bus_message_append(message, "ss",
-				     schema_value_name(USNIC_ATTR_QP_STATE, signal->old_state),
-				     schema_value_name(USNIC_ATTR_QP_STATE, signal->new_state));
+	return sd_bus_message_append(message, "ss", schema_value_name(state, signal->old_state),
+				     schema_value_name(state, signal->new_state));
 }
 
 static int append_added(sd_bus_message *message, const struct queued_signal *signal,

@@ -1,0 +1,22 @@
+# In the library of the core, which tells it of devices and has it describe its ids.
+daemon_core_libcore_la_SOURCES += \
+	daemon/cm/address.c \
+	daemon/cm/address.h \
+	daemon/cm/cm.c \
+	daemon/cm/cm.h \
+	daemon/cm/connect.c \
+	daemon/cm/connect.h \
+	daemon/cm/describe.c \
+	daemon/cm/describe.h \
+	daemon/cm/ib.c \
+	daemon/cm/ib.h \
+	daemon/cm/ib_states.c \
+	daemon/cm/ib_states.h \
+	daemon/cm/id.c \
+	daemon/cm/id.h \
+	daemon/cm/port.c \
+	daemon/cm/port.h \
+	daemon/cm/session.c \
+	daemon/cm/session.h \
+	daemon/cm/track.c \
+	daemon/cm/track.h

@@ -1,0 +1,135 @@
+#include "daemon/cm/cm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "daemon/cm/connect.h"
+#include "daemon/cm/track.h"
+
+enum {
+	/* So that the death of a process with many connections does not hold up other clients. */
+	MADS_PER_RUN = 256
+};
+
+struct looped_mad {
+	/* As the receiver sees it. */
+	struct ib_path path;
+	uint8_t bytes[MAD_SIZE];
+	STAILQ_ENTRY(looped_mad) entry;
+};
+
+static uint64_t now_ns(struct ib_agent *agent)
+{
+	(void)agent;
+	return monotonic_ns();
+}
+
+/* Every destination is on this host. Without memory the message is lost, and sent again later. */
+static void transmit(struct ib_agent *agent, const struct ib_path *path,
+		     const uint8_t bytes[MAD_SIZE])
+{
+	struct cm *cm = container_of(agent, struct cm, agent);
+	struct looped_mad *looped = malloc(sizeof(*looped));
+
+	if (looped) {
+		looped->path = (struct ib_path){ path->device_index, path->remote, path->local };
+		memcpy(looped->bytes, bytes, MAD_SIZE);
+		STAILQ_INSERT_TAIL(&cm->looped, looped, entry);
+	}
+	cm->wake(cm->argument);
+}
+
+static const struct ib_handlers handlers = { now_ns, transmit, cm_hear_request, cm_hear_report };
+
+/* The caller frees it. */
+static struct looped_mad *take_looped(struct cm *cm)
+{
+	struct looped_mad *looped = STAILQ_FIRST(&cm->looped);
+
+	if (looped)
+		STAILQ_REMOVE_HEAD(&cm->looped, entry);
+	return looped;
+}
+
+uint64_t cm_deadline(const struct cm *cm)
+{
+	return STAILQ_EMPTY(&cm->looped) ? ib_agent_deadline(&cm->agent) : 0;
+}
+
+void cm_run(struct cm *cm)
+{
+	struct looped_mad *looped;
+
+	for (int count = 0; count < MADS_PER_RUN && (looped = take_looped(cm)); count++) {
+		ib_agent_receive(&cm->agent, &looped->path, looped->bytes, MAD_SIZE);
+		free(looped);
+	}
+	/* An answer that is already on its way needs no resend. */
+	if (STAILQ_EMPTY(&cm->looped))
+		ib_agent_expire(&cm->agent);
+}
+
+int cm_create(struct core *core, void (*wake)(void *argument), void *argument,
+	      struct refusal *refusal)
+{
+	struct cm *cm = malloc(sizeof(*cm));
+
+	if (!cm)
+		return refuse(refusal, -ENOMEM, "there is no memory for the connection manager");
+	*cm = (struct cm){ .core = core, .wake = wake, .argument = argument };
+	ib_agent_init(&cm->agent, &handlers);
+	STAILQ_INIT(&cm->looped);
+	core->cm = cm;
+	return 0;
+}
+
+void cm_destroy(struct cm *cm)
+{
+	struct looped_mad *looped;
+
+	if (!cm)
+		return;
+	while ((looped = take_looped(cm)))
+		free(looped);
+	ib_agent_done(&cm->agent);
+	for (size_t i = 0; i < ARRAY_SIZE(cm->ports); i++)
+		idmap_done(&cm->ports[i]);
+	cm->core->cm = NULL;
+	free(cm);
+}
+
+void cm_device_added(struct cm *cm, struct device *device)
+{
+	struct cm_id *listener;
+
+	if (!cm)
+		return;
+	/* One that cannot be listed on the device listens there all the same. */
+	LIST_FOREACH(listener, &cm->wildcard_listeners, among_wildcard_listeners) {
+		if (cm_session_may_use(listener->session, device) &&
+		    cm_track(listener, device, NULL) == 0)
+			cm_publish(listener);
+	}
+}
+
+void cm_device_removing(struct cm *cm, struct device *device)
+{
+	struct tracked *object, *next;
+
+	if (!cm)
+		return;
+	for (object = TAILQ_FIRST(&cm->core->trackers[SCHEMA_CM_ID].by_age); object;
+	     object = next) {
+		struct cm_id *id = cm_id_of_tracked(object);
+
+		next = TAILQ_NEXT(object, by_age);
+		if (object->device != device)
+			continue;
+		if (id->device)
+			cm_id_evict(id);
+		else
+			cm_untrack(id, device);
+	}
+}

@@ -1,0 +1,38 @@
+/* The connection manager: what all sessions share, and the way of its messages in and out. */
+#ifndef DAEMON_CM_CM_H
+#define DAEMON_CM_CM_H
+
+#include "daemon/cm/ib.h"
+#include "daemon/core/core.h"
+
+struct cm {
+	struct core *core;
+	struct ib_agent agent;
+	/* struct cm_port, by port, for each of TCP, UDP and IB. */
+	struct idmap ports[3];
+	LIST_HEAD(, cm_id) wildcard_listeners;
+	uint32_t last_session;
+	/* Messages on their way from this daemon to itself. */
+	STAILQ_HEAD(, looped_mad) looped;
+
+	/* Called when cm_deadline() may have come nearer. It must not call back. */
+	void (*wake)(void *argument);
+	void *argument;
+};
+
+/* Sets core->cm. */
+int cm_create(struct core *core, void (*wake)(void *argument), void *argument,
+	      struct refusal *refusal);
+/* It must have no sessions. */
+void cm_destroy(struct cm *cm);
+
+/* When cm_run() next has work, on the monotonic clock; UINT64_MAX for never. */
+uint64_t cm_deadline(const struct cm *cm);
+/* Delivers messages and runs timers. */
+void cm_run(struct cm *cm);
+
+/* For the core. cm may be NULL. */
+void cm_device_added(struct cm *cm, struct device *device);
+void cm_device_removing(struct cm *cm, struct device *device);
+
+#endif

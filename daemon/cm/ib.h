@@ -1,0 +1,129 @@
+/*
+ * InfiniBand's connection protocol, over a network that may drop, repeat and reorder messages. It
+ * knows nothing of ports, devices or programs, and has no clock or socket of its own.
+ */
+#ifndef DAEMON_CM_IB_H
+#define DAEMON_CM_IB_H
+
+#include <sys/queue.h>
+
+#include "common/idmap.h"
+#include "daemon/cm/ib_states.h"
+
+/* Times are exponents, as in the messages: 4.096 us times 2 to that power. */
+enum {
+	IB_PACKET_LIFE = 16,
+	/* The pause before the first resend, which doubles up to the response time. */
+	IB_FIRST_RESEND_TIME = 16,
+	IB_RESPONSE_TIME = 20,
+	/* What an MRA asks for, and the most that one is granted. */
+	IB_SERVICE_TIME = 24,
+	IB_SERVICE_TIME_MAX = 26,
+	IB_TIME_COUNT = 32,
+
+	IB_RESENDS_MAX = 15,
+	/* Connections that are still ending after their owner has gone. The oldest makes room. */
+	IB_ORPHANS_MAX = 1024,
+	IB_HISTORY_SIZE = 12,
+};
+
+/* The two ends of a message or a connection, as seen from this side. */
+struct ib_path {
+	uint32_t device_index;
+	struct in6_addr local;
+	struct in6_addr remote;
+};
+
+struct ib_end {
+	uint64_t guid;
+	uint32_t comm_id;
+	uint32_t qpn;
+};
+
+struct ib_connection {
+	struct ib_agent *agent;
+	/* NULL once released. */
+	void *owner;
+	enum ib_state state;
+	struct ib_path path;
+	struct ib_end local;
+	struct ib_end remote;
+	/* Those of the request. */
+	uint64_t transaction;
+	uint64_t service_id;
+	bool is_passive;
+	bool is_look_up;
+	bool disconnects_later;
+	/* Whether it is in the agent's trees, and in its list of orphans. */
+	bool holds_request;
+	bool holds_qp;
+	bool is_orphan;
+	TAILQ_ENTRY(ib_connection) among_orphans;
+
+	uint8_t last_sent[MAD_SIZE];
+	uint32_t resends_left;
+	uint32_t resends;
+	/* 0 if no timer runs. */
+	uint64_t deadline_ns;
+	uint8_t timer_length;
+	TAILQ_ENTRY(ib_connection) among_timers;
+
+	/* The latest inputs that were acted on, oldest first; one that repeats stands once. */
+	uint8_t history[IB_HISTORY_SIZE];
+	uint8_t history_count;
+};
+
+/* None of these may call back into the agent. */
+struct ib_handlers {
+	uint64_t (*now_ns)(struct ib_agent *agent);
+	/* Every message leaves through this. */
+	void (*transmit)(struct ib_agent *agent, const struct ib_path *path,
+			 const uint8_t bytes[MAD_SIZE]);
+	/*
+	 * A new REQ or SIDR_REQ. Sets the connection's owner and local GUID and returns 0; or
+	 * returns an enum mad_reject_reason; or -EAGAIN to ignore it until the peer asks again.
+	 */
+	int (*request)(struct ib_connection *connection, const struct mad *mad);
+	/* After every step of a connection that has an owner. mad is NULL unless one arrived. */
+	void (*report)(struct ib_connection *connection, enum ib_report report,
+		       const struct mad *mad);
+};
+
+TAILQ_HEAD(ib_connection_list, ib_connection);
+
+struct ib_agent {
+	const struct ib_handlers *handlers;
+	/* By local communication id. */
+	struct idmap connections;
+	/* Trees of tsearch(): passive connections by the peer's id, and live ones by its QP. */
+	void *by_request;
+	void *by_qp;
+	/* A list for each length of timer, so that each is in order of deadline. */
+	struct ib_connection_list timers[IB_TIME_COUNT];
+	struct ib_connection_list orphans;
+	uint32_t orphan_count;
+};
+
+void ib_agent_init(struct ib_agent *agent, const struct ib_handlers *handlers);
+/* Drops every connection without a word. */
+void ib_agent_done(struct ib_agent *agent);
+
+/* Every message enters through this. Only the path is believed. */
+void ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const void *bytes,
+		      size_t size);
+/* When ib_agent_expire() next has work; UINT64_MAX for never. */
+uint64_t ib_agent_deadline(const struct ib_agent *agent);
+void ib_agent_expire(struct ib_agent *agent);
+
+int ib_connection_create(struct ib_agent *agent, const struct ib_path *path, uint64_t guid,
+			 void *owner, struct ib_connection **ret_connection);
+/*
+ * One of the owner's inputs; -EINVAL if the state does not allow it. draft, unless NULL, has the
+ * owner's fields of the message that the input sends.
+ */
+int ib_connection_act(struct ib_connection *connection, enum ib_input input,
+		      const struct mad *draft);
+/* The agent takes the connection over, ends it and frees it. */
+void ib_connection_release(struct ib_connection *connection);
+
+#endif

@@ -1,0 +1,480 @@
+#include "daemon/cm/id.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "daemon/cm/port.h"
+#include "daemon/cm/track.h"
+#include "daemon/core/number.h"
+
+enum {
+	/* Of the table's entry for 127.0.0.1. */
+	LOOPBACK_GID_INDEX = 1,
+	ACK_TIMEOUT_MAX = 31,
+};
+
+static int choose_qp_type(uint32_t port_space, uint32_t asked, enum ibv_qp_type *ret_type,
+			  struct refusal *refusal)
+{
+	if (port_space != RDMA_PS_TCP && port_space != RDMA_PS_UDP && port_space != RDMA_PS_IB)
+		return refuse(refusal, -EINVAL, "port space %#x is none of TCP, UDP and IB",
+			      port_space);
+	if (asked && asked != IBV_QPT_RC && asked != IBV_QPT_UC && asked != IBV_QPT_UD &&
+	    asked != IBV_QPT_XRC_SEND && asked != IBV_QPT_XRC_RECV)
+		return refuse(refusal, -EINVAL, "a connection id cannot have QP type %u", asked);
+	/* As in Linux, the other port spaces have one type, whatever is asked for. */
+	if (port_space == RDMA_PS_IB && asked)
+		*ret_type = asked;
+	else
+		*ret_type = port_space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
+	return 0;
+}
+
+static int take_handle(struct cm_id *id, struct refusal *refusal)
+{
+	struct cm_session *session = id->session;
+	uint32_t handle;
+
+	if (number_pick_from(&session->ids, (struct number_range){ 1, INT32_MAX },
+			     session->next_handle, &handle) ||
+	    idmap_add(&session->ids, handle, id))
+		return refuse(refusal, -ENOMEM, "there is no memory for a connection id");
+	id->handle = handle;
+	session->next_handle = handle + 1;
+	return 0;
+}
+
+int cm_id_create(struct cm_channel *channel, uint32_t port_space, uint32_t qp_type,
+		 struct cm_id **ret_id, struct refusal *refusal)
+{
+	struct cm_session *session = channel->session;
+	enum ibv_qp_type type = IBV_QPT_RC;
+	int error = choose_qp_type(port_space, qp_type, &type, refusal);
+	struct cm_id *id;
+
+	if (!error)
+		error = quota_charge(session->tenant, QUOTA_CM_IDS, 1, refusal);
+	if (error)
+		return error;
+	id = malloc(sizeof(*id));
+	if (!id) {
+		quota_refund(session->tenant, QUOTA_CM_IDS, 1);
+		return refuse(refusal, -ENOMEM, "there is no memory for a connection id");
+	}
+	*id = (struct cm_id){
+		.session = session,
+		.channel = channel,
+		.port_space = port_space,
+		.qp_type = type,
+		.options = { -1, -1, -1, -1 },
+	};
+	TAILQ_INIT(&id->events);
+	TAILQ_INIT(&id->requests);
+	LIST_INSERT_HEAD(&channel->ids, id, in_channel);
+	error = take_handle(id, refusal);
+	if (!error)
+		error = ledger_reserve(&session->cm->core->ledger, &id->ledger_slot, refusal);
+	if (error) {
+		cm_id_destroy(id);
+		return error;
+	}
+	cm_id_changed(id);
+	*ret_id = id;
+	return 0;
+}
+
+static void leave_group(struct cm_id *id, struct cm_group *group)
+{
+	cm_event_destroy(group->event);
+	LIST_REMOVE(group, entry);
+	quota_refund(id->session->tenant, QUOTA_CM_IDS, 1);
+	free(group);
+}
+
+/* Gives up all that others can see or reach. */
+static void withdraw(struct cm_id *id)
+{
+	struct cm *cm = id->session->cm;
+
+	if (id->state == USNIC_CM_LISTEN && !id->device)
+		LIST_REMOVE(id, among_wildcard_listeners);
+	cm_untrack(id, NULL);
+	cm_port_release(id);
+	if (id->ib) {
+		ib_connection_release(id->ib);
+		cm->wake(cm->argument);
+	}
+	id->ib = NULL;
+	id->device = NULL;
+}
+
+void cm_id_destroy(struct cm_id *id)
+{
+	if (!id)
+		return;
+	withdraw(id);
+	for (struct cm_id *request = TAILQ_FIRST(&id->requests), *next; request; request = next) {
+		next = TAILQ_NEXT(request, in_backlog);
+		cm_id_destroy(request);
+	}
+	for (struct cm_group *group = LIST_FIRST(&id->groups), *next; group; group = next) {
+		next = LIST_NEXT(group, entry);
+		leave_group(id, group);
+	}
+	while (!TAILQ_EMPTY(&id->events))
+		cm_event_destroy(TAILQ_FIRST(&id->events));
+	cm_id_leave_backlog(id);
+	LIST_REMOVE(id, in_channel);
+	idmap_remove(&id->session->ids, id->handle);
+	ledger_release(&id->session->cm->core->ledger, &id->ledger_slot);
+	quota_refund(id->session->tenant, QUOTA_CM_IDS, 1);
+	free(id);
+}
+
+void cm_id_evict(struct cm_id *id)
+{
+	withdraw(id);
+	cm_id_enter(id, USNIC_CM_DEVICE_REMOVAL);
+	cm_event_post(id, RDMA_CM_EVENT_DEVICE_REMOVAL);
+}
+
+struct cm_id *cm_id_find(const struct cm_session *session, uint32_t handle, struct refusal *refusal)
+{
+	struct cm_id *id = idmap_get(&session->ids, handle);
+
+	if (id && !id->listener)
+		return id;
+	refusal_set(refusal, "this session has no connection id %u", handle);
+	return NULL;
+}
+
+void cm_id_changed(struct cm_id *id)
+{
+	cm_save(id);
+	cm_publish(id);
+}
+
+void cm_id_enter(struct cm_id *id, enum usnic_cm_state state)
+{
+	id->state = state;
+	cm_id_changed(id);
+}
+
+void cm_id_leave_backlog(struct cm_id *id)
+{
+	if (!id->listener)
+		return;
+	TAILQ_REMOVE(&id->listener->requests, id, in_backlog);
+	id->listener->request_count--;
+	id->listener = NULL;
+}
+
+int cm_id_refuse(const struct cm_id *id, const char *deed, struct refusal *refusal)
+{
+	return refuse(refusal, -EINVAL, "a connection id cannot %s in state %s", deed,
+		      id->ib ? ib_states[id->ib->state].name
+			     : schema_value_name(USNIC_ATTR_CM_STATE, id->state));
+}
+
+static void set_option(int64_t *option, int64_t value)
+{
+	if (value >= 0)
+		*option = value;
+}
+
+int cm_id_set_options(struct cm_id *id, const struct cm_options *options, struct refusal *refusal)
+{
+	bool is_idle = id->state == USNIC_CM_IDLE;
+
+	if ((options->reuseaddr == 0 && !is_idle) ||
+	    (options->reuseaddr > 0 && id->state == USNIC_CM_LISTEN))
+		return cm_id_refuse(id, "change REUSEADDR", refusal);
+	if (options->afonly >= 0 && !is_idle && id->state != USNIC_CM_ADDR_BOUND)
+		return cm_id_refuse(id, "change AFONLY", refusal);
+	if (options->traffic_class > UINT8_MAX)
+		return refuse(refusal, -EINVAL, "the type of service is at most %d", UINT8_MAX);
+	if (options->ack_timeout > ACK_TIMEOUT_MAX)
+		return refuse(refusal, -EINVAL, "the ACK timeout is at most %d", ACK_TIMEOUT_MAX);
+	if (options->ack_timeout >= 0 && (id->qp_type == IBV_QPT_UD || id->qp_type == IBV_QPT_UC))
+		return refuse(refusal, -EINVAL, "only a reliable connection has an ACK timeout");
+	set_option(&id->options.reuseaddr, options->reuseaddr);
+	set_option(&id->options.afonly, options->afonly);
+	set_option(&id->options.traffic_class, options->traffic_class);
+	set_option(&id->options.ack_timeout, options->ack_timeout);
+	cm_id_changed(id);
+	return 0;
+}
+
+static bool find_gid(const struct device *device, const struct in6_addr *gid, uint32_t *ret_index)
+{
+	for (uint32_t index = 0; index < device->gids.count; index++) {
+		if (IN6_ARE_ADDR_EQUAL(&device->gids.entries[index].gid, gid)) {
+			*ret_index = index;
+			return true;
+		}
+	}
+	return false;
+}
+
+int cm_id_attach(struct cm_id *id, struct device *device, const struct cm_address *source,
+		 struct refusal *refusal)
+{
+	int error = cm_track(id, device, refusal);
+
+	if (error)
+		return error;
+	id->device = device;
+	memcpy(id->device_name, device->settings.name, sizeof(id->device_name));
+	/* A device answers to more addresses than its table holds: all of 127/8, for one. */
+	if (!find_gid(device, &source->ip, &id->gid_index))
+		id->gid_index = IN6_IS_ADDR_V4MAPPED(&source->ip) ? LOOPBACK_GID_INDEX : 0;
+	return 0;
+}
+
+/* The first of the session's devices that answers to the address, or NULL. */
+static struct device *device_for(const struct cm_session *session, const struct cm_address *address)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &session->cm->core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (cm_session_may_use(session, object->device) &&
+		    gid_table_answers_to(&object->device->gids, &address->ip))
+			return object->device;
+	return NULL;
+}
+
+/* Nobody hears of this until the id enters its next state, so unbind() can still take it back. */
+static int bind_quietly(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+{
+	char text[CM_ADDRESS_TEXT_SIZE];
+	struct device *device = NULL;
+	int error;
+
+	if (!cm_address_is_any(address)) {
+		device = device_for(id->session, address);
+		if (!device)
+			return refuse(refusal, -EADDRNOTAVAIL, "no device answers to %s",
+				      cm_address_text(address, text));
+	}
+	error = cm_port_take(id, address, refusal);
+	if (error || !device)
+		return error;
+	error = cm_id_attach(id, device, address, refusal);
+	if (error)
+		cm_port_release(id);
+	return error;
+}
+
+/* Takes back what a failed request has done to an idle id. */
+static void unbind(struct cm_id *id)
+{
+	if (id->state != USNIC_CM_IDLE)
+		return;
+	withdraw(id);
+	id->source = (struct cm_address){ 0 };
+	id->device_name[0] = '\0';
+}
+
+int cm_id_bind(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+{
+	int error;
+
+	if (id->state != USNIC_CM_IDLE)
+		return cm_id_refuse(id, "be bound", refusal);
+	error = bind_quietly(id, address, refusal);
+	if (error)
+		unbind(id);
+	else
+		cm_id_enter(id, USNIC_CM_ADDR_BOUND);
+	return error;
+}
+
+static int listen_everywhere(struct cm_id *id, struct refusal *refusal)
+{
+	struct cm *cm = id->session->cm;
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &cm->core->trackers[SCHEMA_DEV].by_age, by_age) {
+		int error = cm_session_may_use(id->session, object->device)
+				    ? cm_track(id, object->device, refusal)
+				    : 0;
+
+		if (error) {
+			cm_untrack(id, NULL);
+			return error;
+		}
+	}
+	LIST_INSERT_HEAD(&cm->wildcard_listeners, id, among_wildcard_listeners);
+	return 0;
+}
+
+int cm_id_listen(struct cm_id *id, uint32_t backlog, struct refusal *refusal)
+{
+	const struct cm_address any = cm_address_any(AF_INET);
+	int error;
+
+	if (id->state == USNIC_CM_IDLE)
+		error = bind_quietly(id, &any, refusal);
+	else if (id->state == USNIC_CM_ADDR_BOUND)
+		error = cm_port_check_alone(id, refusal);
+	else
+		return cm_id_refuse(id, "listen", refusal);
+	if (!error && !id->device)
+		error = listen_everywhere(id, refusal);
+	if (error) {
+		unbind(id);
+		return error;
+	}
+	id->backlog = backlog && backlog < CM_BACKLOG_MAX ? backlog : CM_BACKLOG_MAX;
+	cm_id_enter(id, USNIC_CM_LISTEN);
+	return 0;
+}
+
+/* As the host's routes would: an address of its own is reached from itself. */
+static struct cm_address choose_source(const struct device *device,
+				       const struct cm_address *destination)
+{
+	struct cm_address source = cm_address_loopback(destination->family);
+	bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&destination->ip);
+
+	if (!cm_address_is_multicast(destination) &&
+	    !(is_ipv4 && destination->ip.s6_addr[12] == IN_LOOPBACKNET))
+		return *destination;
+	if (is_ipv4)
+		source.ip = cm_address_loopback(AF_INET).ip;
+	else if (!gid_table_answers_to(&device->gids, &source.ip))
+		source.ip = device->gids.entries[0].gid;
+	return source;
+}
+
+/* NULL if the destination cannot be reached. */
+static struct device *device_towards(const struct cm_id *id, const struct cm_address *destination)
+{
+	if (cm_address_is_multicast(destination))
+		return id->device ? id->device : cm_session_device(id->session);
+	if (!id->device)
+		return device_for(id->session, destination);
+	return gid_table_answers_to(&id->device->gids, &destination->ip) ? id->device : NULL;
+}
+
+static int resolve(struct cm_id *id, struct cm_address destination, struct refusal *refusal)
+{
+	struct cm_event *event;
+	struct device *device;
+
+	if (id->source.family != destination.family)
+		return refuse(refusal, -EINVAL,
+			      "the source and the destination are of different address families");
+	if (cm_address_is_any(&destination))
+		destination.ip =
+			id->device ? id->source.ip : cm_address_loopback(destination.family).ip;
+	device = device_towards(id, &destination);
+	if (!device) {
+		cm_id_enter(id, USNIC_CM_ADDR_BOUND);
+		event = cm_event_post(id, RDMA_CM_EVENT_ADDR_ERROR);
+		if (event)
+			event->error = cm_session_device(id->session) ? ENETUNREACH : ENODEV;
+		return 0;
+	}
+	if (!id->device) {
+		struct cm_address source = choose_source(device, &destination);
+		int error = cm_id_attach(id, device, &source, refusal);
+
+		if (error)
+			return error;
+		source.port = id->source.port;
+		id->source = source;
+	}
+	id->destination = destination;
+	cm_id_enter(id, USNIC_CM_ADDR_RESOLVED);
+	cm_event_post(id, RDMA_CM_EVENT_ADDR_RESOLVED);
+	return 0;
+}
+
+int cm_id_resolve_address(struct cm_id *id, const struct cm_address *source,
+			  const struct cm_address *destination, struct refusal *refusal)
+{
+	const struct cm_address any = cm_address_any(destination->family);
+	int error;
+
+	if (id->state != USNIC_CM_IDLE && id->state != USNIC_CM_ADDR_BOUND)
+		return cm_id_refuse(id, "resolve an address", refusal);
+	error = cm_session_check_room(id->session, refusal);
+	if (!error && id->state == USNIC_CM_IDLE)
+		error = bind_quietly(id, source ? source : &any, refusal);
+	if (!error)
+		error = resolve(id, *destination, refusal);
+	if (error)
+		unbind(id);
+	return error;
+}
+
+/* The same in both directions, and never 0, which would mean that there is none. */
+static uint32_t flow_label_of(const struct cm_id *id)
+{
+	uint32_t product = (id->source.port + 1U) * (id->destination.port + 1U);
+
+	return (product ^ product >> 12) % 0xfffff + 1;
+}
+
+int cm_id_resolve_route(struct cm_id *id, struct refusal *refusal)
+{
+	if (id->state != USNIC_CM_ADDR_RESOLVED)
+		return cm_id_refuse(id, "resolve a route", refusal);
+	id->terms.mtu = mtu_from_bytes(id->device->active_mtu);
+	id->terms.flow_label = flow_label_of(id);
+	id->terms.traffic_class = MAX(id->options.traffic_class, 0);
+	id->terms.hop_limit = CM_HOP_LIMIT;
+	id->terms.ack_timeout = IB_PACKET_LIFE + 1;
+	cm_id_enter(id, USNIC_CM_ROUTE_RESOLVED);
+	cm_event_post(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	return 0;
+}
+
+int cm_id_join(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+{
+	char text[CM_ADDRESS_TEXT_SIZE];
+	struct cm_group *group;
+	int error;
+
+	if (id->qp_type != IBV_QPT_UD)
+		return refuse(refusal, -EINVAL, "only an id for UD can join a multicast group");
+	if (id->state != USNIC_CM_ADDR_BOUND && id->state != USNIC_CM_ADDR_RESOLVED)
+		return cm_id_refuse(id, "join a multicast group", refusal);
+	if (!id->device)
+		return refuse(refusal, -EINVAL, "a wildcard id has no device to join a group on");
+	if (!cm_address_is_multicast(address))
+		return refuse(refusal, -EINVAL, "%s is not a multicast address",
+			      cm_address_text(address, text));
+	error = quota_charge(id->session->tenant, QUOTA_CM_IDS, 1, refusal);
+	if (error)
+		return error;
+	group = malloc(sizeof(*group));
+	if (!group) {
+		quota_refund(id->session->tenant, QUOTA_CM_IDS, 1);
+		return refuse(refusal, -ENOMEM, "there is no memory for a multicast group");
+	}
+	group->address = *address;
+	group->event = cm_event_post(id, RDMA_CM_EVENT_MULTICAST_JOIN);
+	if (group->event)
+		group->event->group = group;
+	LIST_INSERT_HEAD(&id->groups, group, entry);
+	return 0;
+}
+
+int cm_id_leave(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+{
+	char text[CM_ADDRESS_TEXT_SIZE];
+	struct cm_group *group;
+
+	LIST_FOREACH(group, &id->groups, entry) {
+		if (cm_address_same_ip(&group->address, address)) {
+			leave_group(id, group);
+			return 0;
+		}
+	}
+	return refuse(refusal, -EADDRNOTAVAIL, "the id has not joined %s",
+		      cm_address_text(address, text));
+}

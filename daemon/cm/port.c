@@ -1,0 +1,119 @@
+#include "daemon/cm/port.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "daemon/core/number.h"
+
+/* A port that is in use. */
+struct cm_port {
+	LIST_HEAD(, cm_id) ids;
+};
+
+static const enum rdma_port_space spaces[] = { RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB };
+/* Linux's default range. */
+static const struct number_range ephemeral = { 32768, 60999 };
+
+_Static_assert(ARRAY_SIZE(spaces) == ARRAY_SIZE(((struct cm *)0)->ports), "a map for each space");
+
+static struct idmap *ports_of(struct cm *cm, uint64_t port_space)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(spaces); i++)
+		if (spaces[i] == port_space)
+			return &cm->ports[i];
+	return NULL;
+}
+
+/* Whether an id that is bound to the first address is meant by the second. */
+static bool covers(const struct cm_id *id, const struct cm_address *bound,
+		   const struct cm_address *address)
+{
+	bool afonly = id->options.afonly < 0 ? bound->family == AF_INET : id->options.afonly;
+
+	if (cm_address_same_ip(bound, address))
+		return true;
+	return cm_address_is_any(bound) && (bound->family == address->family || !afonly);
+}
+
+static bool may_share(const struct cm_id *id, const struct cm_id *other)
+{
+	return id->options.reuseaddr > 0 && other->options.reuseaddr > 0 &&
+	       other->state != USNIC_CM_LISTEN &&
+	       id->session->owner.uid == other->session->owner.uid;
+}
+
+static int check_free(const struct cm_port *port, const struct cm_id *id,
+		      const struct cm_address *address, bool would_share, struct refusal *refusal)
+{
+	char text[CM_ADDRESS_TEXT_SIZE];
+	const struct cm_id *other;
+
+	LIST_FOREACH(other, &port->ids, at_port) {
+		if (other == id || (would_share && may_share(id, other)))
+			continue;
+		if (covers(id, address, &other->source) || covers(other, &other->source, address))
+			return refuse(refusal, -EADDRINUSE, "process %u already has %s",
+				      other->session->owner.pid,
+				      cm_address_text(&other->source, text));
+	}
+	return 0;
+}
+
+int cm_port_check_alone(const struct cm_id *id, struct refusal *refusal)
+{
+	return check_free(id->port, id, &id->source, false, refusal);
+}
+
+int cm_port_take(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+{
+	struct idmap *ports = ports_of(id->session->cm, id->port_space);
+	uint32_t number = address->port;
+	struct cm_port *port;
+
+	if (!number && number_pick_random(ports, ephemeral, &number))
+		return refuse(refusal, -EADDRNOTAVAIL, "no port from %u to %u is free",
+			      ephemeral.lowest, ephemeral.highest);
+	if (number < IPPORT_RESERVED && id->session->owner.uid != 0)
+		return refuse(refusal, -EACCES, "only root may bind a port below %d",
+			      IPPORT_RESERVED);
+	port = idmap_get(ports, number);
+	if (port && check_free(port, id, address, true, refusal))
+		return -EADDRINUSE;
+	if (!port) {
+		port = calloc(1, sizeof(*port));
+		if (!port || idmap_add(ports, number, port)) {
+			free(port);
+			return refuse(refusal, -ENOMEM, "there is no memory for a port");
+		}
+	}
+	LIST_INSERT_HEAD(&port->ids, id, at_port);
+	id->port = port;
+	id->source = *address;
+	id->source.port = number;
+	return 0;
+}
+
+void cm_port_release(struct cm_id *id)
+{
+	if (!id->port)
+		return;
+	LIST_REMOVE(id, at_port);
+	if (LIST_EMPTY(&id->port->ids))
+		free(idmap_remove(ports_of(id->session->cm, id->port_space), id->source.port));
+	id->port = NULL;
+}
+
+struct cm_id *cm_port_listener(struct cm *cm, uint64_t port_space, const struct cm_address *address)
+{
+	const struct idmap *ports = ports_of(cm, port_space);
+	const struct cm_port *port = ports ? idmap_get(ports, address->port) : NULL;
+	struct cm_id *id;
+
+	if (!port)
+		return NULL;
+	LIST_FOREACH(id, &port->ids, at_port)
+		if (id->state == USNIC_CM_LISTEN && covers(id, &id->source, address))
+			return id;
+	return NULL;
+}

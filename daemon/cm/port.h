@@ -1,0 +1,17 @@
+/* The port spaces. They are the daemon's own, and have nothing to do with the host's sockets. */
+#ifndef DAEMON_CM_PORT_H
+#define DAEMON_CM_PORT_H
+
+#include "daemon/cm/id.h"
+
+/* Makes the address the id's source, with a free port in place of 0. */
+int cm_port_take(struct cm_id *id, const struct cm_address *address, struct refusal *refusal);
+/* Does nothing to an id that has no port. */
+void cm_port_release(struct cm_id *id);
+/* -EADDRINUSE if REUSEADDR has let another id have the same address and port. */
+int cm_port_check_alone(const struct cm_id *id, struct refusal *refusal);
+/* The id that listens for this address and port, or NULL. */
+struct cm_id *cm_port_listener(struct cm *cm, uint64_t port_space,
+			       const struct cm_address *address);
+
+#endif

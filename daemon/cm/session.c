@@ -1,0 +1,239 @@
+#include "daemon/cm/session.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "common/util.h"
+#include "daemon/cm/describe.h"
+#include "daemon/core/number.h"
+
+enum {
+	UNREAD_PER_SESSION = 1024,
+	UNREAD_PER_ID = 4,
+};
+
+int cm_session_create(struct cm *cm, const struct owner *owner, const char *device_name,
+		      struct cm_session **ret_session, struct refusal *refusal)
+{
+	struct cm_session *session;
+	int error;
+
+	if (device_name && !device_find(cm->core, device_name, refusal))
+		return -ENODEV;
+	session = malloc(sizeof(*session));
+	if (!session)
+		return refuse(refusal, -ENOMEM, "there is no memory for a session");
+	*session = (struct cm_session){ .cm = cm, .number = ++cm->last_session, .owner = *owner };
+	snprintf(session->device_name, sizeof(session->device_name), "%s",
+		 device_name ? device_name : "");
+	error = tenant_get(cm->core, owner->uid, &session->tenant, refusal);
+	if (error) {
+		cm_session_destroy(session);
+		return error;
+	}
+	*ret_session = session;
+	return 0;
+}
+
+/* The channel stays in the session's map. */
+static void free_channel(struct cm_channel *channel)
+{
+	struct cm_id *id;
+
+	while ((id = LIST_FIRST(&channel->ids)))
+		cm_id_destroy(id);
+	close_fd(&channel->socket);
+	quota_refund(channel->session->tenant, QUOTA_CM_CHANNELS, 1);
+	channel->session->drained = false;
+	free(channel);
+}
+
+void cm_session_destroy(struct cm_session *session)
+{
+	struct cm_channel *channel;
+
+	if (!session)
+		return;
+	idmap_for_each(channel, &session->channels)
+		free_channel(channel);
+	idmap_done(&session->channels);
+	idmap_done(&session->ids);
+	tenant_put(session->tenant);
+	free(session);
+}
+
+bool cm_session_may_use(const struct cm_session *session, const struct device *device)
+{
+	return !session->device_name[0] ||
+	       strcasecmp(session->device_name, device->settings.name) == 0;
+}
+
+struct device *cm_session_device(const struct cm_session *session)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &session->cm->core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (cm_session_may_use(session, object->device))
+			return object->device;
+	return NULL;
+}
+
+int cm_session_check_room(const struct cm_session *session, struct refusal *refusal)
+{
+	if (session->unread < UNREAD_PER_SESSION + (uint64_t)UNREAD_PER_ID * session->ids.count)
+		return 0;
+	return refuse(refusal, -ENOBUFS, "the process has left %u connection events unread",
+		      session->unread);
+}
+
+static int build_channel(struct cm_channel *channel, int *ret_fd, struct refusal *refusal)
+{
+	struct cm_session *session = channel->session;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return refuse(refusal, -errno, "the daemon cannot make a channel's socket: %m");
+	channel->socket = ends[0];
+	/* So that the client cannot send a descriptor whose closing would block. */
+	(void)shutdown(channel->socket, SHUT_RD);
+	if (number_pick_from(&session->channels, (struct number_range){ 1, INT32_MAX },
+			     session->next_channel, &channel->number) ||
+	    idmap_add(&session->channels, channel->number, channel)) {
+		close(ends[1]);
+		return refuse(refusal, -ENOMEM, "there is no memory for a channel");
+	}
+	session->next_channel = channel->number + 1;
+	*ret_fd = ends[1];
+	return 0;
+}
+
+int cm_channel_create(struct cm_session *session, struct cm_channel **ret_channel, int *ret_fd,
+		      struct refusal *refusal)
+{
+	int error = quota_charge(session->tenant, QUOTA_CM_CHANNELS, 1, refusal);
+	struct cm_channel *channel;
+
+	if (error)
+		return error;
+	channel = malloc(sizeof(*channel));
+	if (!channel) {
+		quota_refund(session->tenant, QUOTA_CM_CHANNELS, 1);
+		return refuse(refusal, -ENOMEM, "there is no memory for a channel");
+	}
+	*channel = (struct cm_channel){ .session = session, .socket = -1 };
+	TAILQ_INIT(&channel->events);
+	error = build_channel(channel, ret_fd, refusal);
+	if (error) {
+		free_channel(channel);
+		return error;
+	}
+	*ret_channel = channel;
+	return 0;
+}
+
+void cm_channel_destroy(struct cm_channel *channel)
+{
+	if (!channel)
+		return;
+	idmap_remove(&channel->session->channels, channel->number);
+	free_channel(channel);
+}
+
+static void enqueue(struct cm_channel *channel, struct cm_event *event)
+{
+	/* This fails only for a client that has closed its end, or never reads it. */
+	if (TAILQ_EMPTY(&channel->events))
+		(void)send(channel->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	TAILQ_INSERT_TAIL(&channel->events, event, in_channel);
+}
+
+static void dequeue(struct cm_channel *channel, struct cm_event *event)
+{
+	TAILQ_REMOVE(&channel->events, event, in_channel);
+	if (TAILQ_EMPTY(&channel->events))
+		channel->session->drained = true;
+}
+
+struct cm_event *cm_event_post(struct cm_id *id, uint32_t kind)
+{
+	struct cm_event *event = malloc(sizeof(*event));
+
+	if (!event) {
+		/* Better than to leave the client waiting for ever. */
+		(void)shutdown(id->channel->socket, SHUT_WR);
+		return NULL;
+	}
+	*event = (struct cm_event){ .id = id, .kind = kind };
+	TAILQ_INSERT_TAIL(&id->events, event, in_id);
+	enqueue(id->channel, event);
+	id->unread++;
+	id->session->unread++;
+	return event;
+}
+
+int cm_event_write(struct cm_id *id, uint32_t kind, uint32_t status, uint64_t argument,
+		   struct refusal *refusal)
+{
+	int error = cm_session_check_room(id->session, refusal);
+	struct cm_event *event;
+
+	if (error)
+		return error;
+	if (kind < USNIC_CM_EVENT_ADDRINFO_RESOLVED || kind > USNIC_CM_EVENT_INTERNAL)
+		return refuse(refusal, -EINVAL, "a program cannot write event %u", kind);
+	event = cm_event_post(id, kind);
+	if (!event)
+		return refuse(refusal, -ENOMEM, "there is no memory for an event");
+	event->user_status = status;
+	event->user_argument = argument;
+	return 0;
+}
+
+void cm_event_destroy(struct cm_event *event)
+{
+	if (!event)
+		return;
+	if (event->group)
+		event->group->event = NULL;
+	TAILQ_REMOVE(&event->id->events, event, in_id);
+	dequeue(event->id->channel, event);
+	event->id->unread--;
+	event->id->session->unread--;
+	free(event);
+}
+
+int cm_channel_take(struct cm_channel *channel, struct record *record, struct refusal *refusal)
+{
+	struct cm_event *event = TAILQ_FIRST(&channel->events);
+
+	if (!event)
+		return refuse(refusal, -EAGAIN, "channel %u has no event", channel->number);
+	cm_describe_event(event, record);
+	if (record->error)
+		return refuse(refusal, record->error, "there is no memory to describe the event");
+	cm_id_leave_backlog(event->id);
+	cm_event_destroy(event);
+	return 0;
+}
+
+void cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
+{
+	struct cm_event *event;
+	struct cm_id *request;
+
+	if (id->channel == channel)
+		return;
+	TAILQ_FOREACH(request, &id->requests, in_backlog)
+		cm_id_migrate(request, channel);
+	TAILQ_FOREACH(event, &id->events, in_id) {
+		dequeue(id->channel, event);
+		enqueue(channel, event);
+	}
+	LIST_REMOVE(id, in_channel);
+	LIST_INSERT_HEAD(&channel->ids, id, in_channel);
+	id->channel = channel;
+	cm_id_changed(id);
+}
