@@ -8,6 +8,11 @@
 
 #undef ibv_query_port
 
+/* Bits of device_cap_flags_ex that only the kernel's headers name. */
+#define DEVICE_CAP_FLUSH_GLOBAL (UINT64_C(1) << 38)
+#define DEVICE_CAP_FLUSH_PERSISTENT (UINT64_C(1) << 39)
+#define DEVICE_CAP_ATOMIC_WRITE (UINT64_C(1) << 40)
+
 /* In InfiniBand's codes: 4X EDR, that is 100 Gbit/s, about what the local link carries. */
 enum {
 	WIDTH_4X = 2,
@@ -97,7 +102,8 @@ int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_devi
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return EINVAL;
 	ibv_query_device(verbs, &all.orig_attr);
-	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags | DEVICE_CAP_FLUSH_GLOBAL |
+				  DEVICE_CAP_FLUSH_PERSISTENT | DEVICE_CAP_ATOMIC_WRITE;
 	if (paging_is_available())
 		describe_paging(&all);
 	copy_sized(attr, size, &all, sizeof(all));

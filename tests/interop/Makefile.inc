@@ -2,5 +2,10 @@ check_PROGRAMS += tests/interop/qp_owner
 tests_interop_qp_owner_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
 tests_interop_qp_owner_LDADD = $(LIBIBVERBS_LIBS)
 
+if HAVE_CMOCKA
+check_PROGRAMS += tests/interop/test_longest
+tests_interop_test_longest_LDADD = tests/system/librig.la
+endif
+
 EXTRA_DIST += tests/interop/container.sh tests/interop/pyverbs.sh \
 	tests/interop/soft-roce-passes.txt

@@ -15,11 +15,20 @@ tests_system_librig_la_LIBADD = $(CMOCKA_LIBS) $(LIBIBVERBS_LIBS)
 check_PROGRAMS += tests/system/test_admin
 tests_system_test_admin_LDADD = tests/system/librig.la
 
+check_PROGRAMS += tests/system/test_atomics
+tests_system_test_atomics_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_builders
+tests_system_test_builders_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/system/test_concurrency
 tests_system_test_concurrency_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_events
 tests_system_test_events_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_flush
+tests_system_test_flush_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_footprint
 tests_system_test_footprint_LDADD = tests/system/librig.la
@@ -53,6 +62,9 @@ tests_system_test_rc_retry_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_refusals
 tests_system_test_refusals_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_unreliable
+tests_system_test_unreliable_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_ud
 tests_system_test_ud_LDADD = tests/system/librig.la

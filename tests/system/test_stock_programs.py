@@ -75,6 +75,11 @@ def test_rc_pingpong_with_timestamps_paging_and_new_posting(daemon, options):
     pingpong(daemon, "ibv_rc_pingpong", 10_000, "-g", 1, *options.split())
 
 
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_uc_pingpong(daemon, size):
+    pingpong(daemon, "ibv_uc_pingpong", size, "-g", 1)
+
+
 @pytest.mark.parametrize("options", [[], ["-e"]], ids=["polling", "events"])
 def test_ud_pingpong(daemon, each_user, options):
     pingpong(daemon, "ibv_ud_pingpong", 1024, "-g", 1, *options)
@@ -95,6 +100,12 @@ def test_perftest_at_all_sizes(daemon, each_user, measure):
     with ThreadPoolExecutor() as pool:
         runs = {name: pool.submit(perftest, daemon, name, 5, "-a") for name in programs}
     assert {name: run.result() for name, run in runs.items()} == dict.fromkeys(programs, ALL_SIZES)
+
+
+@pytest.mark.parametrize("operation", ["FETCH_AND_ADD", "CMP_AND_SWAP"])
+@pytest.mark.parametrize("program", ["ib_atomic_lat", "ib_atomic_bw"])
+def test_atomic_perftest(daemon, program, operation):
+    assert perftest(daemon, program, 200, "-A", operation) == [8]
 
 
 @pytest.mark.parametrize("size", [1024, 1025, 2000, 4097])

@@ -138,7 +138,11 @@ struct endpoint *make_endpoint(struct node *node, const struct shape *shape)
 	const struct shape given = shape ? *shape : (struct shape){ 0 };
 	const uint32_t depth = given.depth ?: 64;
 	struct endpoint *endpoint = scratch(sizeof(*endpoint));
-	struct ibv_qp_init_attr attr = {
+	struct ibv_qp_init_attr_ex attr = {
+		.comp_mask = IBV_QP_INIT_ATTR_PD |
+			     (given.send_ops ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = node->pd,
+		.send_ops_flags = given.send_ops,
 		.qp_context = endpoint,
 		.srq = given.srq,
 		.qp_type = given.type ?: IBV_QPT_RC,
@@ -153,12 +157,13 @@ struct endpoint *make_endpoint(struct node *node, const struct shape *shape)
 	endpoint->node = node;
 	endpoint->size = given.size ?: 64 * KIB;
 	endpoint->buffer = make_buffer(endpoint->size);
-	endpoint->mr = make_mr(node, endpoint->buffer, endpoint->size, FULL_ACCESS);
+	endpoint->mr =
+		make_mr(node, endpoint->buffer, endpoint->size, FULL_ACCESS | given.more_access);
 	/* Room for queues that were rounded up. */
 	attr.send_cq = endpoint->send_cq = given.send_cq ?: make_cq(node, (int)depth * 2, NULL);
 	attr.recv_cq = endpoint->recv_cq =
 		given.recv_cq ?: make_cq(node, (int)depth * 2, given.channel);
-	endpoint->qp = defer(destroy_qp, ibv_create_qp(node->pd, &attr));
+	endpoint->qp = defer(destroy_qp, ibv_create_qp_ex(node->context, &attr));
 	endpoint->cap = attr.cap;
 
 	endpoint->self.buffer = (uintptr_t)endpoint->buffer;

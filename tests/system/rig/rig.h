@@ -120,6 +120,8 @@ struct shape {
 	struct ibv_cq *recv_cq; /* one of its own, on @channel */
 	struct ibv_comp_channel *channel;
 	struct ibv_srq *srq; /* a receive queue of its own */
+	uint64_t send_ops; /* none: a QP without the ibv_wr_* calls */
+	unsigned int more_access; /* of the buffer; none beyond FULL_ACCESS */
 };
 
 struct path {
