@@ -64,9 +64,7 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 		     !(request_table[head->opcode].services & SERVICE_BIT(qp->service))))
 		return refuse(refusal, -EINVAL, "this type of QP has no opcode %u", head->opcode);
 	if (unlikely(index - released >= qp->layout.sq.size))
-		return qp->verbs.qp_type == IBV_QPT_XRC_RECV
-			       ? refuse(refusal, -EINVAL, "an XRC receive QP has no send queue")
-			       : -ENOMEM;
+		return -ENOMEM;
 	wqe = qp_send_at(qp, index);
 	entry_stamp(&wqe->stamp, index);
 	wqe->opcode = head->opcode;
@@ -150,7 +148,9 @@ int wqe_set_flush(struct send_wqe *wqe, size_t length, unsigned int placement, u
 int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
 {
 	if (unlikely(qp->state < IBV_QPS_RTS))
-		return refuse(refusal, -EINVAL, "QP %u has not reached RTS", qp->verbs.qp_num);
+		return refuse(refusal, -EINVAL, "QP %u %s", qp->verbs.qp_num,
+			      qp->xrcdn ? "is an XRC target, and has no send queue"
+					: "has not reached RTS");
 	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
 	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
 		qp_flush(qp);

@@ -48,7 +48,12 @@ enum packet_service service_of_qp_type(enum ibv_qp_type type)
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
-	(void)event_queue_push(&qp->engine->events, type, qp, &qp->async_events);
+	struct qp *handle;
+
+	if (LIST_EMPTY(&qp->handles))
+		(void)event_queue_push(&qp->engine->events, type, qp, &qp->async_events);
+	LIST_FOREACH(handle, &qp->handles, handle_entry)
+		(void)event_queue_push(&qp->engine->events, type, handle, &handle->async_events);
 }
 
 struct cq_entry *qp_begin_completion(struct qp *qp, struct cq *cq, uint64_t wr_id,

@@ -199,7 +199,8 @@ static int delete (struct context *context, struct cq *cq, struct refusal *refus
 
 	/* The daemon would say the same, if it is there to ask. */
 	if (cq->users)
-		return refuse(refusal, -EBUSY, "CQ %u is still used by a QP", cq->verbs.handle);
+		return refuse(refusal, -EBUSY, "CQ %u is still used by a QP or an SRQ",
+			      cq->verbs.handle);
 	error = context_delete(context, USNIC_CMD_CQ_DEL, USNIC_ATTR_CQN, cq->verbs.handle,
 			       refusal);
 	if (error)

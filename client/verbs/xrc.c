@@ -97,7 +97,7 @@ void xrc_handle_attach(struct verbs_qp *handle, struct qp *target, void *qp_cont
 	handle->target = target;
 	qp->verbs = target->verbs;
 	qp->verbs.qp_context = qp_context;
-	/* As much as posting looks at before it refuses. */
+	/* Enough for posting to refuse: the engine's state of a handle is RESET for ever. */
 	qp->engine = target->engine;
 	qp->header = target->header;
 	qp->service = target->service;

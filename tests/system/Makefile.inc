@@ -65,6 +65,14 @@ tests_system_test_refusals_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_unreliable
 tests_system_test_unreliable_LDADD = tests/system/librig.la
+check_PROGRAMS += tests/system/test_srq
+tests_system_test_srq_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_xrc
+tests_system_test_xrc_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/test_qp_modify
+tests_system_test_qp_modify_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_ud
 tests_system_test_ud_LDADD = tests/system/librig.la

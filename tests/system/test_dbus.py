@@ -287,6 +287,8 @@ def test_the_manual_page_agrees_with_introspection(bus, context):
     qp_in_init(context)
     context.call("mr_new", pdn=context.pdn, iova=0, mr_length=1, access=0)
     context.call("ah_new", pdn=context.pdn, dgid=bytes(16), sgid_index=0)
+    context.call("srq_new", pdn=context.pdn, max_recv_wr=1)
+    context.call("xrcd_new", xrcd_create=1)
     live = set()
     for path in PATH, *everything(bus):
         for interface in introspect(bus, path).findall("interface"):

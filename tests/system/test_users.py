@@ -13,7 +13,7 @@ from support.netlink import Client, Context, Refused
 
 pytestmark = pytest.mark.root
 
-KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "mws", "ahs", "links", "memory")
+KINDS = ("vfs", "qps", "cqs", "pds", "mrs", "mws", "srqs", "ahs", "links", "memory")
 
 
 def user(uid, *groups):
@@ -204,6 +204,9 @@ def test_by_default_only_ordinary_users_are_limited(configured, connect):
         ("pds", 3, lambda context: context.call("pd_new")),
         ("mrs", 3, new_mr),
         ("mws", 3, new_mw),
+        ("srqs", 3, lambda at: at.call("srq_new", pdn=at.pdn, max_recv_wr=1)),
+        ("memory", 1 << 20, lambda at: at.call("srq_new", pdn=at.pdn, max_recv_wr=4096)),
+        ("pds", 3, lambda at: at.call("xrcd_new", xrcd_create=1)),
         ("ahs", 3, lambda at: at.call("ah_new", pdn=at.pdn, dgid="::1", sgid_index=0)),
     ],
 )
