@@ -33,6 +33,7 @@ def _enumerators(prefix: str) -> list[str]:
 COMMANDS = _enumerators("USNIC_CMD_")
 ATTRIBUTES = _enumerators("USNIC_ATTR_")
 BOOLS = {"cm_reuseaddr", "cm_afonly", "cm_flow_control", "cm_srq", "details", "is_global"}
+BOOLS |= {"xrcd_create", "xrcd_exclusive"}
 WIDE = {"cm_user_arg", "iova", "mr_length", "memory_offset"}
 BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
 TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}
@@ -219,6 +220,14 @@ class Context(Client):
         """RC, unless qp_type says otherwise."""
         usual = {"qp_type": 2, "pdn": self.pdn, "send_cqn": self.cqn, "recv_cqn": self.cqn}
         return self.call("qp_new", **{**usual, **fields})
+
+    def create_one_of_each(self) -> None:
+        """Every type of object that a context can hold."""
+        self.call("mr_new", pdn=self.pdn, iova=1 << 40, mr_length=4096, access=1)
+        self.call("mw_new", pdn=self.pdn, mw_type=1)
+        self.call("ah_new", pdn=self.pdn, dgid="::1", sgid_index=0)
+        self.create_qp(srqn=self.call("srq_new", pdn=self.pdn, max_recv_wr=1)["srqn"])
+        self.call("xrcd_new", xrcd_create=1)
 
     def next_notice(self) -> Fields:
         self.notices.post("notice_get")

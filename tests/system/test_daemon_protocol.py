@@ -281,7 +281,7 @@ BAD_MOVES = [
         dict(qp_mask=0x12E03, qp_cur_state=INIT),
         "EINVAL: cur_qp_state is wrong: the QP is in RTR",
     ),
-    (SQD, {}, "EOPNOTSUPP: the SQD state is not supported"),
+    (SQD, dict(qp_mask=0x201, timeout=1), "EINVAL: RC QPs do not take IBV_QP_TIMEOUT"),
 ]
 
 

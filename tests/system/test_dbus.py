@@ -68,7 +68,7 @@ def test_a_qp_has_the_fields_that_usnicctl_shows(bus, daemon, context):
 
 def test_every_object_is_at_its_path_with_the_types_that_it_declares(bus, context):
     qp_in_init(context)
-    context.call("mr_new", pdn=context.pdn, iova=1 << 40, mr_length=4096, access=1)
+    context.create_one_of_each()
     objects = everything(bus)
     folders = {node.get("name") for node in introspect(bus, PATH).findall("node")}
     assert {path.split("/")[-2] for path in objects} == folders
@@ -285,10 +285,7 @@ def test_a_second_daemon_waits_for_the_name(bus, daemon):
 
 def test_the_manual_page_agrees_with_introspection(bus, context):
     qp_in_init(context)
-    context.call("mr_new", pdn=context.pdn, iova=0, mr_length=1, access=0)
-    context.call("ah_new", pdn=context.pdn, dgid=bytes(16), sgid_index=0)
-    context.call("srq_new", pdn=context.pdn, max_recv_wr=1)
-    context.call("xrcd_new", xrcd_create=1)
+    context.create_one_of_each()
     live = set()
     for path in PATH, *everything(bus):
         for interface in introspect(bus, path).findall("interface"):

@@ -6,7 +6,7 @@ from contextlib import closing
 import jsonschema
 import pytest
 
-from support import netlink, ordinary_user
+from support import help, netlink, ordinary_user
 
 
 @pytest.fixture
@@ -22,6 +22,13 @@ def held(daemon, paths):
     return json.loads(process.stdout)
 
 
+@pytest.fixture
+def one_of_each(daemon):
+    with closing(netlink.Context(daemon.socket)) as context:
+        context.create_one_of_each()
+        yield
+
+
 def closed(node):
     """The schema without its allowance for later releases."""
     if not isinstance(node, dict):
@@ -35,7 +42,7 @@ def closed(node):
 
 
 @pytest.mark.parametrize("flags", ["-j", "-jp"])
-def test_a_dump_has_every_type_and_fits_its_schema(daemon, held, schema, flags):
+def test_a_dump_has_every_type_and_fits_its_schema(daemon, held, one_of_each, schema, flags):
     dump = json.loads(daemon.ctl(flags, "dump").stdout)
     jsonschema.validate(dump, closed(schema))
     assert dump.pop("schema_version") == 1
@@ -93,3 +100,17 @@ def test_mistakes_are_named(processes, command):
         assert (result.returncode, result.stdout) == (1, "")
         assert cause in result.stderr
     assert f"usnicctl {command}" in processes.run("usnicctl", command, "help").stdout
+
+
+def test_every_listing_is_an_array_that_jq_parses(daemon, processes, one_of_each):
+    def unique(pairs):
+        assert len(dict(pairs)) == len(pairs), f"duplicate keys in {pairs}"
+        return dict(pairs)
+
+    listings = [words for words in help.usages(processes) if words.endswith(" show")]
+    assert {"srq show", "stat show"} <= set(listings)
+    for words in *listings, "stat process", "stat cgroup", "stat qp", "dump":
+        text = daemon.ctl("-jd", *words.split()).stdout
+        parsed = json.loads(text, object_pairs_hook=unique)
+        assert isinstance(parsed, dict if words == "dump" else list), words
+        assert int(processes.run("jq", "length", input=text).stdout) == len(parsed)

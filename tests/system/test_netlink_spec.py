@@ -151,8 +151,7 @@ def test_live_dumps_hold_only_what_the_spec_lists(spec, attributes, client):
             elif entry["type"].startswith("u"):
                 assert len(payload) * 8 == int(entry["type"][1:])
 
-    client.create_qp()
-    client.call("mr_new", pdn=client.pdn, iova=4096, mr_length=64, access=1)
+    client.create_one_of_each()
     for operation in spec["operations"]["list"]:
         if "dump" not in operation:
             continue

@@ -136,8 +136,9 @@ def test_the_daemon_refuses_what_the_library_would(daemon, context):
 
 
 def test_a_broken_object_hides_no_other(daemon, context):
-    with closing(Context(daemon.socket)) as broken:
-        for each in broken, context:
+    broken = context
+    with closing(Context(daemon.socket)) as sound:
+        for each in broken, sound:
             each.create_qp(srqn=new_srq(each), max_send_wr=16)
         kinds = "qp", "cq", "srq"
         good = [daemon.json("-d", kind)[-1] for kind in kinds]

@@ -13,6 +13,10 @@ check_PROGRAMS += tests/unit/test_core_ledger
 tests_unit_test_core_ledger_SOURCES = tests/unit/test_core_ledger.c $(core_fixture)
 tests_unit_test_core_ledger_LDADD = $(core_test_libs)
 
+check_PROGRAMS += tests/unit/test_core_shared
+tests_unit_test_core_shared_SOURCES = tests/unit/test_core_shared.c $(core_fixture)
+tests_unit_test_core_shared_LDADD = $(core_test_libs)
+
 check_PROGRAMS += tests/unit/test_core_snapshot
 tests_unit_test_core_snapshot_SOURCES = tests/unit/test_core_snapshot.c $(core_fixture)
 tests_unit_test_core_snapshot_LDADD = $(core_test_libs)

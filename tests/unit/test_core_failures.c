@@ -282,6 +282,21 @@ static int attempt_qp(struct fixture *f)
 	return qp_create(&spec, &qp, &f->refusal);
 }
 
+static int attempt_srq(struct fixture *f)
+{
+	const struct srq_spec spec = { .pd = f->pd, .size = DEVICE_WR_MAX };
+	struct srq *srq;
+
+	return srq_create(&spec, &srq, &f->refusal);
+}
+
+static int attempt_xrcd(struct fixture *f)
+{
+	struct xrcd *xrcd;
+
+	return xrcd_open(f->context, (struct xrcd_file){ 0 }, O_CREAT, &xrcd, &f->refusal);
+}
+
 static void prepare_pair(struct fixture *f)
 {
 	move(f, new_qp(f->pd, f->cq), IBV_QPS_INIT, 0);
@@ -326,6 +341,8 @@ int main(void)
 		CREATION("cq", attempt_cq, 6, prepare_cq),
 		CREATION("qp_on_a_new_vf", attempt_qp, 11, NULL),
 		CREATION("qp_on_a_shared_vf", attempt_qp, 7, prepare_shared_vf),
+		CREATION("srq", attempt_srq, 6, NULL),
+		CREATION("xrcd", attempt_xrcd, 5, NULL),
 		CREATION("link", attempt_link, 14, prepare_pair),
 		CREATION("fatal_notice", attempt_fatal, 1, prepare_pair),
 	};

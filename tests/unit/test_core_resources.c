@@ -1,6 +1,9 @@
 /* Pools, VFs, numbers, flows, queue memory and links. */
+#include <fcntl.h>
 #include <string.h>
 
+#include "daemon/core/ah.h"
+#include "daemon/core/mw.h"
 #include "daemon/core/number.h"
 #include "tests/unit/core_fixture.h"
 
@@ -237,9 +240,18 @@ static void test_descriptions_keep_to_the_schema(void **state)
 	struct fixture *f = *state;
 	struct qp *qp = new_qp(f->pd, f->cq);
 	struct record request = { 0 };
+	struct xrcd *xrcd;
+	struct srq *srq;
 	struct mr *mr;
+	struct mw *mw;
+	struct ah *ah;
 
 	assert_int_equal(mr_create(f->pd, 0, 1, 0, &mr, NULL), 0);
+	assert_int_equal(mw_create(f->pd, IBV_MW_TYPE_1, &mw, NULL), 0);
+	assert_int_equal(ah_create(f->pd, &(struct ah_address){ .hop_limit = 1 }, &ah, NULL), 0);
+	assert_int_equal(xrcd_open(f->context, (struct xrcd_file){ 1, 2 }, O_CREAT, &xrcd, NULL),
+			 0);
+	assert_int_equal(srq_create(&(struct srq_spec){ f->pd, xrcd, f->cq, 1, 1 }, &srq, NULL), 0);
 	for (int to = IBV_QPS_INIT; to <= IBV_QPS_RTS; to++)
 		move(f, qp, to, 1);
 	for (int details = 0; details < 2; details++) {
