@@ -24,6 +24,19 @@
 static atomic_bool opened_directory;
 static atomic_bool entered_directory;
 
+enum {
+	TRACKED_FDS = 65536,
+	WORD_BITS = 64
+};
+
+/* Hints, a bit for each descriptor: set on opening a file, cleared once it proves to be another. */
+static _Atomic uint64_t opened_files[TRACKED_FDS / WORD_BITS];
+
+static uint64_t bit_of(int fd)
+{
+	return UINT64_C(1) << (fd % WORD_BITS);
+}
+
 /* The calls that this library stands in for are made directly. */
 static bool real_cwd(char path[static PLACE_PATH_SIZE])
 {
@@ -133,7 +146,49 @@ int handle_open(const struct place *place, bool close_on_exec)
 	}
 	if (place->type == DT_DIR)
 		opened_directory = true;
+	if (place->type == DT_REG && fd < TRACKED_FDS)
+		opened_files[fd / WORD_BITS] |= bit_of(fd);
 	return fd;
+}
+
+static __attribute__((noinline)) bool confirm_file(int fd)
+{
+	struct place place;
+
+	if (handle_identify(fd, &place) && place.type == DT_REG)
+		return true;
+	opened_files[fd / WORD_BITS] &= ~bit_of(fd);
+	return false;
+}
+
+bool handle_is_file(int fd)
+{
+	return fd >= 0 && fd < TRACKED_FDS && opened_files[fd / WORD_BITS] & bit_of(fd) &&
+	       confirm_file(fd);
+}
+
+/* A sealed file cannot change, so another takes its number. */
+static int replace(int fd, const struct place *place)
+{
+	int fresh = handle_open(place, true);
+	int error = 0;
+
+	if (fresh < 0)
+		return fresh;
+	if (lseek(fresh, lseek(fd, 0, SEEK_CUR), SEEK_SET) < 0 ||
+	    dup3(fresh, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0) < 0)
+		error = -errno;
+	close(fresh);
+	return error;
+}
+
+int handle_refresh(int fd)
+{
+	struct place old, now;
+
+	if (!handle_identify(fd, &old) || !place_find(&now, AT_FDCWD, old.path, PLACE_READ))
+		return -ENODEV;
+	return now.error ? now.error : replace(fd, &now);
 }
 
 /* Makes each directory of the path from `next` on, enters the last, and removes them all again. */

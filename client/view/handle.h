@@ -15,6 +15,11 @@ int handle_enter(const struct place *directory);
 /* False if the process has never had a directory of the view as a descriptor, or as AT_FDCWD. */
 bool handle_may_be_ours(int dir_fd);
 
+/* Whether handle_open() gave us fd for a file. Any other costs a system call once at most. */
+bool handle_is_file(int fd);
+/* Gives such a file the present value. */
+int handle_refresh(int fd);
+
 /* Whether a file with this status is worth a call of handle_identify(). */
 bool handle_is_marked(mode_t mode, nlink_t links);
 

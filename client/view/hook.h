@@ -18,6 +18,7 @@
 /* clang-format off */
 #define NEXT_LIST(X) \
 	X(open) X(openat) X(fopen) X(freopen) \
+	X(read) X(pread) X(fseek) X(rewind) \
 	X(stat) X(lstat) X(fstat) X(fstatat) X(statx) X(statfs) X(statvfs) \
 	X(access) X(eaccess) X(faccessat) \
 	X(readlink) X(readlinkat) X(realpath) X(canonicalize_file_name) \

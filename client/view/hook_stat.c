@@ -120,6 +120,7 @@ static int statx_place(const struct place *place, struct statx *extended)
 		.stx_nlink = status.st_nlink,
 		.stx_mode = status.st_mode,
 		.stx_ino = status.st_ino,
+		.stx_blocks = status.st_blocks,
 		.stx_size = status.st_size,
 		.stx_rdev_major = major(status.st_rdev),
 		.stx_rdev_minor = minor(status.st_rdev),

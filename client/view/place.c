@@ -237,6 +237,8 @@ void place_stat(const struct place *place, struct stat *ret_status)
 		.st_nlink = 1,
 		.st_rdev = place->device_number,
 		.st_size = place->type == DT_REG ? FILE_SIZE : 0,
+		/* Or cp would take the file for a sparse one, and pad its copy with zeros. */
+		.st_blocks = place->type == DT_REG ? FILE_SIZE / S_BLKSIZE : 0,
 		.st_blksize = FILE_SIZE,
 	};
 }

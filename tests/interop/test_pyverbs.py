@@ -19,7 +19,7 @@ NEEDS_HUGE_PAGES = r"test_odp_rc_huge_|test_huge_page_traffic"
 
 # Each row of the manual's table of skips, and what "TEST: REASON" may be for it.
 SKIPS = {
-    "mlx5": r"non MLX5 device|not an MLX5 device|test_mlx5_vfio.*PCI device must be passed",
+    "mlx5": r"test_mlx5_.*(MLX5 device|PCI device must|timestamp to nanoseconds)",
     "EFA": r"non EFA device",
     "CUDA and dma-buf": r"cuda-python|DmaBuf.*/dev/dri/renderD",
     "Device memory": r"Device memory is not supported",

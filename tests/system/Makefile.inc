@@ -80,3 +80,6 @@ tests_system_test_ud_LDADD = tests/system/librig.la
 # Its test builds it again, against the installed library.
 check_PROGRAMS += tests/system/libusnic_client
 tests_system_libusnic_client_LDADD = client/lib/libusnic.la
+
+check_PROGRAMS += tests/system/test_view_calls
+tests_system_test_view_calls_LDADD = $(CMOCKA_LIBS)
