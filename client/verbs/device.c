@@ -142,7 +142,6 @@ static const struct verbs_context methods = {
 			.post_send = verbs_post_send,
 			.post_recv = verbs_post_recv,
 		},
-		.cmd_fd = -1,
 		.num_comp_vectors = COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	},
@@ -160,6 +159,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->verbs.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
 	context->verbs.context.device = device;
 	context->verbs.context.async_fd = context->engine.events.fd;
+	/* It carries no commands, but programs duplicate it before they try ibv_import_device(). */
+	context->verbs.context.cmd_fd = context->engine.events.fd;
 	return &context->verbs.context;
 }
 
