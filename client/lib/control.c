@@ -1,6 +1,7 @@
 #include "client/lib/control.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -41,6 +42,13 @@ void control_close(struct control *control)
 	close_fd(&control->fd);
 	free(control->buffer);
 	*control = CONTROL_CLOSED;
+}
+
+bool control_hung_up(const struct control *control)
+{
+	struct pollfd watch = { .fd = control->fd };
+
+	return poll(&watch, 1, 0) > 0;
 }
 
 static int connect_socket(int fd, const struct runtime_dir *dir, struct refusal *refusal)

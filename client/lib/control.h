@@ -32,6 +32,8 @@ int control_connect(struct control *control, struct runtime_dir *ret_dir, struct
 /* Takes over a connected socket, even on failure. */
 int control_adopt(struct control *control, int fd);
 void control_close(struct control *control);
+/* Whether the daemon has gone. Any thread may ask, at any time. */
+bool control_hung_up(const struct control *control);
 
 /*
  * Sends a request and waits, for a few seconds at most, for its reply and descriptors. request

@@ -13,10 +13,21 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/abi/unsupported.c \
 	client/verbs/abi/unsupported.h \
 	client/verbs/abi/unsupported_efa.c \
-	client/verbs/abi/unsupported_rdmacm.c \
 	client/verbs/abi/unsupported_rsocket.c \
 	client/verbs/abi/unsupported_verbs.c \
 	client/verbs/ah.c \
+	client/verbs/cm/address.c \
+	client/verbs/cm/addrinfo.c \
+	client/verbs/cm/cm.h \
+	client/verbs/cm/connect.c \
+	client/verbs/cm/devices.c \
+	client/verbs/cm/endpoint.c \
+	client/verbs/cm/event.c \
+	client/verbs/cm/id.c \
+	client/verbs/cm/multicast.c \
+	client/verbs/cm/qp_state.c \
+	client/verbs/cm/queues.c \
+	client/verbs/cm/session.c \
 	client/verbs/cq.c \
 	client/verbs/cq_ex.c \
 	client/verbs/device.c \

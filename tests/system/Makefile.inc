@@ -21,6 +21,25 @@ tests_system_test_atomics_LDADD = tests/system/librig.la
 check_PROGRAMS += tests/system/test_builders
 tests_system_test_builders_LDADD = tests/system/librig.la
 
+check_LTLIBRARIES += tests/system/librigcm.la
+tests_system_librigcm_la_SOURCES = tests/system/rig/cm.c tests/system/rig/cm.h
+tests_system_librigcm_la_LIBADD = tests/system/librig.la $(LIBRDMACM_LIBS)
+
+check_PROGRAMS += tests/system/test_cm_connect
+tests_system_test_cm_connect_LDADD = tests/system/librigcm.la
+
+check_PROGRAMS += tests/system/test_cm_datagram
+tests_system_test_cm_datagram_LDADD = tests/system/librigcm.la
+
+check_PROGRAMS += tests/system/test_cm_events
+tests_system_test_cm_events_LDADD = tests/system/librigcm.la
+
+check_PROGRAMS += tests/system/test_cm_ids
+tests_system_test_cm_ids_LDADD = tests/system/librigcm.la
+
+check_PROGRAMS += tests/system/churner
+tests_system_churner_LDADD = $(LIBRDMACM_LIBS) $(LIBIBVERBS_LIBS)
+
 check_PROGRAMS += tests/system/test_concurrency
 tests_system_test_concurrency_LDADD = tests/system/librig.la
 

@@ -148,6 +148,8 @@ const char *rdma_event_str(enum rdma_cm_event_type event)
 		[RDMA_CM_EVENT_TIMEWAIT_EXIT] = "RDMA_CM_EVENT_TIMEWAIT_EXIT",
 		[16] = "RDMA_CM_EVENT_ADDRINFO_RESOLVED",
 		[17] = "RDMA_CM_EVENT_ADDRINFO_ERROR",
+		[18] = "RDMA_CM_EVENT_USER",
+		[19] = "RDMA_CM_EVENT_INTERNAL",
 	};
 
 	return NAME_OF(event, names, "UNKNOWN EVENT");

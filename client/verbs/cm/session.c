@@ -1,0 +1,257 @@
+/* The lock, the connection to the daemon, and event channels. */
+#include <stdlib.h>
+
+#include "client/verbs/cm/cm.h"
+#include "common/cancel.h"
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_once_t first_use = PTHREAD_ONCE_INIT;
+
+/* Under the mutex. */
+static int holder_cancel_state;
+static struct cm_session *current;
+static LIST_HEAD(, cm_channel) channels;
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&mutex);
+}
+
+static void after_fork_in_parent(void)
+{
+	pthread_mutex_unlock(&mutex);
+}
+
+/* The child's copies of the descriptors would keep its parent's ids alive. */
+static void after_fork_in_child(void)
+{
+	struct cm_channel *channel;
+
+	LIST_FOREACH(channel, &channels, entry) {
+		close_fd(&channel->rdma.fd);
+		close_fd(&channel->session->control.fd);
+		channel->session->inherited = true;
+	}
+	current = NULL;
+	pthread_mutex_init(&mutex, NULL);
+	pthread_cond_init(&changed, NULL);
+}
+
+/* Later than the contexts' handlers, so that a fork takes this lock before theirs. */
+static void watch_for_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+void cm_lock(void)
+{
+	int state = cancel_defer();
+
+	pthread_once(&first_use, watch_for_forks);
+	pthread_mutex_lock(&mutex);
+	holder_cancel_state = state;
+}
+
+void cm_unlock(void)
+{
+	int state = holder_cancel_state;
+
+	pthread_mutex_unlock(&mutex);
+	cancel_restore(state);
+}
+
+void cm_wait(void)
+{
+	int state = holder_cancel_state;
+
+	/* NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions,cert-con*): callers loop. */
+	pthread_cond_wait(&changed, &mutex);
+	holder_cancel_state = state;
+}
+
+void cm_wake(void)
+{
+	pthread_cond_broadcast(&changed);
+}
+
+int session_check(const struct cm_session *session, struct refusal *refusal)
+{
+	if (!session->inherited)
+		return 0;
+	return refuse(refusal, -EBADF,
+		      "the event channel was made before fork(); make another in the child");
+}
+
+struct record *session_begin(struct cm_session *session)
+{
+	record_reset(&session->record);
+	return &session->record;
+}
+
+static int call_for_fds(struct cm_session *session, enum usnic_command command,
+			struct fd_list *ret_fds, struct refusal *refusal)
+{
+	int error = session_check(session, refusal);
+
+	if (error)
+		return error;
+	return control_call(&session->control, command, &session->record, &session->record, ret_fds,
+			    refusal);
+}
+
+int session_call(struct cm_session *session, enum usnic_command command, struct refusal *refusal)
+{
+	return call_for_fds(session, command, NULL, refusal);
+}
+
+const struct field *session_reply(const struct cm_session *session)
+{
+	return record_root(&session->record);
+}
+
+static void close_if_unused(struct cm_session *session)
+{
+	if (session->channels)
+		return;
+	if (session == current)
+		current = NULL;
+	control_close(&session->control);
+	record_done(&session->record);
+	idmap_done(&session->ids);
+	free(session);
+}
+
+static int open_session(struct cm_session **ret_session, struct refusal *refusal)
+{
+	const char *device = secure_getenv(RUNTIME_DEVICE_VARIABLE);
+	struct cm_session *session = calloc(1, sizeof(*session));
+	int error;
+
+	if (!session)
+		return NO_MEMORY(refusal);
+	session->control = CONTROL_CLOSED;
+	if (device && device[0])
+		record_put_text(&session->record, USNIC_ATTR_DEV_NAME, device);
+	error = control_connect(&session->control, NULL, refusal);
+	if (!error)
+		error = session_call(session, USNIC_CMD_CM_OPEN, refusal);
+	if (error) {
+		close_if_unused(session);
+		/* Programs take ENODEV to mean that the host has no RDMA. */
+		return error == -ECONNREFUSED ? -ENODEV : error;
+	}
+	*ret_session = session;
+	return 0;
+}
+
+static int current_session(struct cm_session **ret_session, struct refusal *refusal)
+{
+	int error = 0;
+
+	if (!current || control_hung_up(&current->control))
+		error = open_session(&current, refusal);
+	if (!error)
+		*ret_session = current;
+	return error;
+}
+
+static void delete_channel(struct cm_session *session, uint32_t number)
+{
+	record_put_number(session_begin(session), USNIC_ATTR_CM_CHANNEL, number);
+	(void)session_call(session, USNIC_CMD_CM_CHANNEL_DEL, NULL);
+}
+
+static int ask_for_channel(struct cm_channel *channel, struct refusal *refusal)
+{
+	struct cm_session *session = channel->session;
+	struct fd_list fds;
+	int error;
+
+	session_begin(session);
+	error = call_for_fds(session, USNIC_CMD_CM_CHANNEL_NEW, &fds, refusal);
+	if (error)
+		return error;
+	channel->number = field_number(session_reply(session), USNIC_ATTR_CM_CHANNEL, 0);
+	if (fds.count != 1) {
+		fd_list_close(&fds);
+		delete_channel(session, channel->number);
+		return refuse(refusal, -EMFILE,
+			      "this process has no room for the channel's descriptor");
+	}
+	channel->rdma.fd = fds.fds[0];
+	return 0;
+}
+
+int channel_create(struct cm_session *session, struct cm_channel **ret_channel,
+		   struct refusal *refusal)
+{
+	struct cm_channel *channel;
+	int error = session ? 0 : current_session(&session, refusal);
+
+	if (error)
+		return error;
+	channel = calloc(1, sizeof(*channel));
+	if (channel)
+		channel->session = session;
+	error = channel ? ask_for_channel(channel, refusal) : NO_MEMORY(refusal);
+	if (error) {
+		free(channel);
+		close_if_unused(session);
+		return error;
+	}
+	channel->holders = 1;
+	session->channels++;
+	LIST_INSERT_HEAD(&channels, channel, entry);
+	*ret_channel = channel;
+	return 0;
+}
+
+void channel_put(struct cm_channel *channel)
+{
+	struct cm_session *session = channel->session;
+
+	if (atomic_fetch_sub(&channel->holders, 1) > 1)
+		return;
+	delete_channel(session, channel->number);
+	close_fd(&channel->rdma.fd);
+	LIST_REMOVE(channel, entry);
+	free(channel);
+	session->channels--;
+	close_if_unused(session);
+}
+
+void channel_drain(const struct cm_channel *channel)
+{
+	char token;
+
+	(void)recv(channel->rdma.fd, &token, sizeof(token), MSG_DONTWAIT);
+}
+
+void channel_settle(const struct cm_channel *channel)
+{
+	if (field_number(session_reply(channel->session), USNIC_ATTR_CM_DRAINED, false))
+		channel_drain(channel);
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	struct refusal refusal = { "" };
+	struct cm_channel *channel;
+	int error;
+
+	cm_lock();
+	error = channel_create(NULL, &channel, &refusal);
+	cm_unlock();
+	return error ? fail_null(__func__, error, &refusal) : &channel->rdma;
+}
+
+/* A thread that is still reading it goes on waiting, as it would in the kernel. */
+void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	if (!channel)
+		return;
+	cm_lock();
+	channel_put(channel_of(channel));
+	cm_unlock();
+}
