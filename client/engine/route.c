@@ -265,6 +265,17 @@ void routes_forget_link(struct engine *engine, uint32_t link_id)
 				settle(route, ROUTE_ABSENT);
 }
 
+bool routes_hold_sends(const struct engine *engine)
+{
+	const struct route *first;
+
+	idmap_for_each(first, &engine->routes)
+		for (const struct route *route = first; route; route = route->same_qpn)
+			if (!TAILQ_EMPTY(&route->waiters))
+				return true;
+	return false;
+}
+
 void routes_done(struct engine *engine)
 {
 	uint32_t cursor = 0;

@@ -15,7 +15,7 @@ static int check_size(uint32_t size, struct refusal *refusal)
 
 static void save(struct cq *cq)
 {
-	struct ledger_entry entry = { .cq = { cq->region->offset, cq->size } };
+	struct ledger_entry entry = { .cq = { .offset = cq->region->offset, .size = cq->size } };
 
 	if (cq->offered_region) {
 		entry.cq.offered_size = cq->offered_size;

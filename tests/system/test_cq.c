@@ -60,6 +60,15 @@ static void a_resized_cq_keeps_its_entries_and_stays_armed(void **state)
 	expect_nothing(cq);
 }
 
+static void datagrams_just_posted_count_as_pending(void **state)
+{
+	struct pair pair = connected_pair(state, &(struct shape){ .type = IBV_QPT_UD });
+
+	for (uint64_t id = 0; id < 7; id++)
+		post(pair.a, IBV_WR_SEND, id, 0, 8);
+	assert_refused(ibv_resize_cq(pair.a->send_cq, 1), EINVAL, "ibv_resize_cq", "holds 7");
+}
+
 struct stream {
 	struct endpoint *from;
 	_Atomic bool over;
@@ -301,6 +310,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(a_resized_cq_keeps_its_entries_and_stays_armed),
+		rig_test(datagrams_just_posted_count_as_pending),
 		rig_test(resizing_under_traffic_loses_nothing),
 		rig_test(an_extended_poll_reads_each_field),
 		rig_test(a_timestamp_is_the_time_of_completion_not_of_polling),

@@ -19,7 +19,8 @@ static struct pair connect_fully(struct pair pair)
 {
 	struct path path = default_path;
 
-	path.access |= IBV_ACCESS_REMOTE_ATOMIC;
+	/* Programs give a QP the flags of their region. */
+	path.access = PAGED | IBV_ACCESS_MW_BIND;
 	return connect_pair(pair, &path);
 }
 
