@@ -19,13 +19,13 @@ NEEDS_HUGE_PAGES = r"test_odp_rc_huge_|test_huge_page_traffic"
 
 # Each row of the manual's table of skips, and what "TEST: REASON" may be for it.
 SKIPS = {
-    "mlx5": r"test_mlx5_.*(MLX5 device|PCI device must|timestamp to nanoseconds)",
+    "mlx5": r"test_mlx5_.*(MLX5 device|PCI device must|to nanoseconds|QP type 8|cuda-python)",
     "EFA": r"non EFA device",
     "CUDA and dma-buf": r"cuda-python|DmaBuf.*/dev/dri/renderD",
     "Device memory": r"Device memory is not supported",
-    "Raw packet QPs": r"Create Raw Packet QP|Create QP type 8|test_rss_traffic.*not supported",
-    "Tag matching": r"test_tag_matching.*not supported",
-    "Importing a device": r"test_shared_pd.*not supported",
+    "Raw packet QPs": r"Create Raw Packet QP|Create QP type 8",
+    "Tag matching": r"test_tag_matching.*Extended CQ is not supported",
+    "Importing a device": r"Importing a device is not supported",
     HUGE_PAGES: rf"({NEEDS_HUGE_PAGES}).*[Hh]uge pages of size 2M",
 }
 
