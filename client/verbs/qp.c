@@ -298,7 +298,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	context_end(context);
 	if (error)
 		return fail_errno(__func__, error, &refusal);
-	if (held->target)
+	if (qp != &held->qp)
 		retire(context, &held->qp);
 	if (last)
 		retire(context, qp);

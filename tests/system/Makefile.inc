@@ -84,6 +84,7 @@ tests_system_test_refusals_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_unreliable
 tests_system_test_unreliable_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/system/test_srq
 tests_system_test_srq_LDADD = tests/system/librig.la
 
