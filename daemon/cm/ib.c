@@ -224,7 +224,7 @@ static void enter(struct ib_connection *connection, enum ib_state state)
 		start_timer(connection, IB_PACKET_LIFE + 1);
 		break;
 	case IB_TIMER_LINGER:
-		start_timer(connection, IB_RESPONSE_TIME + 1);
+		start_timer(connection, IB_SERVICE_TIME + 1);
 		break;
 	}
 }

@@ -97,7 +97,7 @@ enum ib_timer {
 	IB_TIMER_RESEND,
 	/* Outlasts the packets of the QPs. */
 	IB_TIMER_TIMEWAIT,
-	/* Outlasts the pause between two of the peer's requests. */
+	/* Outlasts the peer's resends. */
 	IB_TIMER_LINGER,
 };
 

@@ -72,3 +72,7 @@ tests_unit_test_options_SOURCES = tests/unit/test_options.c daemon/options.c
 tests_unit_test_options_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
 tests_unit_test_options_LDADD = proto/libproto.la $(CMOCKA_LIBS)
 tests_unit_test_options_LDFLAGS = -Wl,--wrap=geteuid
+
+check_PROGRAMS += tests/unit/test_mad tests/unit/test_cm_protocol
+tests_unit_test_mad_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+tests_unit_test_cm_protocol_LDADD = $(core_test_libs)
