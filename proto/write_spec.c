@@ -94,6 +94,8 @@ static void put_attribute(enum usnic_attribute number)
 		put_name("        nested-attributes: ", attribute->symbol, "-members");
 	if (attribute->type == SCHEMA_TEXT)
 		printf("        checks:\n          max-len: %d\n", policy.maxlen - 1);
+	if (attribute->type == SCHEMA_BINARY)
+		printf("        checks:\n          max-len: %d\n", policy.maxlen);
 	if (attribute->type == SCHEMA_GID)
 		printf("        display-hint: ipv6\n        checks:\n          exact-len: %d\n",
 		       policy.maxlen);

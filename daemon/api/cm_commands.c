@@ -4,6 +4,7 @@
 
 #include "daemon/cm/connect.h"
 #include "daemon/cm/describe.h"
+#include "daemon/cm/group.h"
 
 #define A(id) USNIC_ATTR_##id
 

@@ -5,6 +5,7 @@
 
 #include "common/util.h"
 #include "daemon/cm/connect.h"
+#include "daemon/cm/group.h"
 #include "daemon/cm/track.h"
 
 #define A(id) USNIC_ATTR_##id

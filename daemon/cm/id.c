@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "daemon/cm/group.h"
 #include "daemon/cm/port.h"
 #include "daemon/cm/track.h"
 #include "daemon/core/number.h"
@@ -85,14 +86,6 @@ int cm_id_create(struct cm_channel *channel, uint32_t port_space, uint32_t qp_ty
 	return 0;
 }
 
-static void leave_group(struct cm_id *id, struct cm_group *group)
-{
-	cm_event_destroy(group->event);
-	LIST_REMOVE(group, entry);
-	quota_refund(id->session->tenant, QUOTA_CM_IDS, 1);
-	free(group);
-}
-
 /* Gives up all that others can see or reach. */
 static void withdraw(struct cm_id *id)
 {
@@ -119,10 +112,7 @@ void cm_id_destroy(struct cm_id *id)
 		next = TAILQ_NEXT(request, in_backlog);
 		cm_id_destroy(request);
 	}
-	for (struct cm_group *group = LIST_FIRST(&id->groups), *next; group; group = next) {
-		next = LIST_NEXT(group, entry);
-		leave_group(id, group);
-	}
+	cm_id_leave_all(id);
 	while (!TAILQ_EMPTY(&id->events))
 		cm_event_destroy(TAILQ_FIRST(&id->events));
 	cm_id_leave_backlog(id);
@@ -431,50 +421,4 @@ int cm_id_resolve_route(struct cm_id *id, struct refusal *refusal)
 	cm_id_enter(id, USNIC_CM_ROUTE_RESOLVED);
 	cm_event_post(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
 	return 0;
-}
-
-int cm_id_join(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
-{
-	char text[CM_ADDRESS_TEXT_SIZE];
-	struct cm_group *group;
-	int error;
-
-	if (id->qp_type != IBV_QPT_UD)
-		return refuse(refusal, -EINVAL, "only an id for UD can join a multicast group");
-	if (id->state != USNIC_CM_ADDR_BOUND && id->state != USNIC_CM_ADDR_RESOLVED)
-		return cm_id_refuse(id, "join a multicast group", refusal);
-	if (!id->device)
-		return refuse(refusal, -EINVAL, "a wildcard id has no device to join a group on");
-	if (!cm_address_is_multicast(address))
-		return refuse(refusal, -EINVAL, "%s is not a multicast address",
-			      cm_address_text(address, text));
-	error = quota_charge(id->session->tenant, QUOTA_CM_IDS, 1, refusal);
-	if (error)
-		return error;
-	group = malloc(sizeof(*group));
-	if (!group) {
-		quota_refund(id->session->tenant, QUOTA_CM_IDS, 1);
-		return refuse(refusal, -ENOMEM, "there is no memory for a multicast group");
-	}
-	group->address = *address;
-	group->event = cm_event_post(id, RDMA_CM_EVENT_MULTICAST_JOIN);
-	if (group->event)
-		group->event->group = group;
-	LIST_INSERT_HEAD(&id->groups, group, entry);
-	return 0;
-}
-
-int cm_id_leave(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
-{
-	char text[CM_ADDRESS_TEXT_SIZE];
-	struct cm_group *group;
-
-	LIST_FOREACH(group, &id->groups, entry) {
-		if (cm_address_same_ip(&group->address, address)) {
-			leave_group(id, group);
-			return 0;
-		}
-	}
-	return refuse(refusal, -EADDRNOTAVAIL, "the id has not joined %s",
-		      cm_address_text(address, text));
 }

@@ -10,13 +10,6 @@ enum {
 	CM_HOP_LIMIT = 64,
 };
 
-struct cm_group {
-	struct cm_address address;
-	/* That of the join, until it has been read. */
-	struct cm_event *event;
-	LIST_ENTRY(cm_group) entry;
-};
-
 /* Each is -1 if it is not given. */
 struct cm_options {
 	int64_t reuseaddr;
@@ -81,8 +74,6 @@ int cm_id_listen(struct cm_id *id, uint32_t backlog, struct refusal *refusal);
 int cm_id_resolve_address(struct cm_id *id, const struct cm_address *source,
 			  const struct cm_address *destination, struct refusal *refusal);
 int cm_id_resolve_route(struct cm_id *id, struct refusal *refusal);
-int cm_id_join(struct cm_id *id, const struct cm_address *address, struct refusal *refusal);
-int cm_id_leave(struct cm_id *id, const struct cm_address *address, struct refusal *refusal);
 
 /* The rest is for the connection manager itself. */
 

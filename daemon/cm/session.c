@@ -8,6 +8,7 @@
 
 #include "common/util.h"
 #include "daemon/cm/describe.h"
+#include "daemon/cm/group.h"
 #include "daemon/core/number.h"
 
 enum {

@@ -222,12 +222,16 @@ class Context(Client):
         return self.call("qp_new", **{**usual, **fields})
 
     def create_one_of_each(self) -> None:
-        """Every type of object that a context can hold."""
+        """Every type of object that a client can hold."""
         self.call("mr_new", pdn=self.pdn, iova=1 << 40, mr_length=4096, access=1)
         self.call("mw_new", pdn=self.pdn, mw_type=1)
         self.call("ah_new", pdn=self.pdn, dgid="::1", sgid_index=0)
         self.create_qp(srqn=self.call("srq_new", pdn=self.pdn, max_recv_wr=1)["srqn"])
         self.call("xrcd_new", xrcd_create=1)
+        self.call("cm_open")
+        channel = self.call("cm_channel_new")["cm_channel"]
+        handle = self.call("cm_id_new", cm_channel=channel, cm_port_space=0x106)["cm_handle"]
+        self.call("cm_listen", cm_handle=handle)
 
     def next_notice(self) -> Fields:
         self.notices.post("notice_get")

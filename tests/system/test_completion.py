@@ -83,7 +83,7 @@ def test_every_key_is_offered(complete, processes):
         ("usnicctl dev delete ", ""),
         ("usnicctl stat cgroup cg", "cgroup cgroupn"),
         ("usnicctl dump ", "schema"),
-        ("usnicctl monitor qp c", "cq ctx"),
+        ("usnicctl monitor qp c", "cm_id cq ctx"),
         ("usnicctl metrics ", ""),
         ("usnicctl run --type ", "roce efa iwarp"),
         ("usnicctl run --type=e", "efa"),

@@ -112,6 +112,8 @@ def rule_of(entry):
         rule |= {MIN_VALUE: 0, MAX_VALUE: 2 ** int(entry["type"][1:]) - 1}
     elif entry["type"] == "string":
         rule[MAX_LENGTH] = entry["checks"]["max-len"]
+    elif entry["type"] == "binary" and "max-len" in entry["checks"]:
+        rule |= {MIN_LENGTH: 0, MAX_LENGTH: entry["checks"]["max-len"]}
     elif entry["type"] == "binary":
         rule[MIN_LENGTH] = rule[MAX_LENGTH] = entry["checks"]["exact-len"]
     return rule

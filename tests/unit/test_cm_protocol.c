@@ -252,7 +252,10 @@ static void check_pair(const struct end *ends)
 		/* Nothing answers an RTU, so only what both sides had is sure to end for both. */
 		if (connection->state != IB_ESTABLISHED || !peer->was_established)
 			continue;
-		assert_false(peer->has_left);
+		if (!peer->connection) {
+			fail_msg("the peer has left unnoticed");
+			return;
+		}
 		assert_int_equal(peer->connection->state, IB_ESTABLISHED);
 		assert_int_equal(peer->connection->local.comm_id, connection->remote.comm_id);
 		assert_int_equal(peer->connection->local.qpn, connection->remote.qpn);
