@@ -66,6 +66,17 @@ static int check_parameters(const struct cm_id *id, const struct cm_parameters *
 	return 0;
 }
 
+/* Before the offer that carries it, because the passive side readies its QP and then accepts. */
+static int draw_psn(struct cm_id *id, struct refusal *refusal)
+{
+	int error = number_random(&id->terms.rq_psn);
+
+	if (error)
+		return refuse(refusal, error, "the daemon cannot get a random PSN");
+	id->terms.rq_psn &= PSN_MASK;
+	return 0;
+}
+
 /* What a request and its acceptance have in common. The draft has its kind. */
 static int put_offer(const struct cm_id *id, const struct cm_parameters *parameters,
 		     struct mad *draft, struct refusal *refusal)
@@ -76,10 +87,7 @@ static int put_offer(const struct cm_id *id, const struct cm_parameters *paramet
 		error = put_private_data(draft, parameters, refusal);
 	if (error)
 		return error;
-	error = number_random(&draft->psn);
-	if (error)
-		return refuse(refusal, error, "the daemon cannot get a random PSN");
-	draft->psn &= PSN_MASK;
+	draft->psn = id->terms.rq_psn;
 	draft->qpn = parameters->qpn;
 	draft->responder_resources = parameters->responder_resources;
 	draft->initiator_depth = parameters->initiator_depth;
@@ -95,7 +103,6 @@ static int put_offer(const struct cm_id *id, const struct cm_parameters *paramet
 static void note_own_offer(struct cm_terms *terms, const struct mad *mad)
 {
 	terms->local_qpn = mad_sender_qpn(mad);
-	terms->rq_psn = mad->psn;
 	terms->responder_resources = mad->responder_resources;
 	terms->initiator_depth = mad->initiator_depth;
 }
@@ -145,7 +152,9 @@ int cm_id_connect(struct cm_id *id, const struct cm_parameters *parameters, stru
 		return refuse(refusal, -EINVAL, "the receiving side of XRC can only accept");
 	if (cm_address_is_multicast(&id->destination))
 		return refuse(refusal, -EINVAL, "a multicast group is joined, not connected to");
-	error = put_offer(id, parameters, &draft, refusal);
+	error = draw_psn(id, refusal);
+	if (!error)
+		error = put_offer(id, parameters, &draft, refusal);
 	if (error)
 		return error;
 	put_route(id, &draft);
@@ -280,7 +289,7 @@ static int adopt(struct cm_id *listener, struct device *device, struct ib_connec
 	struct cm_id *id = NULL;
 
 	if (cm_id_create(listener->channel, listener->port_space, listener->qp_type, &id, NULL) ||
-	    cm_id_attach(id, device, &ends[0], NULL) ||
+	    cm_id_attach(id, device, &ends[0], NULL) || draw_psn(id, NULL) ||
 	    !post(id, RDMA_CM_EVENT_CONNECT_REQUEST, mad)) {
 		cm_id_destroy(id);
 		return MAD_REJECT_NO_RESOURCES;

@@ -13,9 +13,8 @@
 enum {
 	/* With its comma. */
 	INPUT_NAME_SIZE_MAX = 16,
-	/* The code for 0.64 ms. Linux's 655 ms would stall a peer that is briefly out of receives.
-	 */
-	MIN_RNR_TIMER = 12,
+	/* The code for 655 ms, as on Linux: programs with few RNR retries count on that long. */
+	MIN_RNR_TIMER = 0,
 };
 
 static void put_history(const struct ib_connection *connection, struct record *record)
