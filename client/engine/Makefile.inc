@@ -23,6 +23,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/paging.h \
 	client/engine/multicast.c \
 	client/engine/multicast.h \
+	client/engine/pieces.h \
 	client/engine/post.c \
 	client/engine/progress.c \
 	client/engine/qp.c \

@@ -1,4 +1,5 @@
 /* The completer matches responses to requests, and goes back when one is refused or missing. */
+#include "client/engine/pieces.h"
 #include "client/engine/qp.h"
 
 enum {
@@ -170,8 +171,8 @@ static enum ibv_wc_status scatter(const struct qp *qp, const struct send_wqe *wq
 {
 	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
 
-	return sge_scatter(qp->engine, &list, offset, from, length) ? IBV_WC_SUCCESS
-								    : IBV_WC_LOC_PROT_ERR;
+	return pieces_scatter(qp->engine, list, offset, from, length) ? IBV_WC_SUCCESS
+								      : IBV_WC_LOC_PROT_ERR;
 }
 
 static enum ibv_wc_status place_read(const struct qp *qp, const struct send_wqe *wqe,

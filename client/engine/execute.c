@@ -1,4 +1,5 @@
 /* The responder's steps for a packet that has passed every check. */
+#include "client/engine/pieces.h"
 #include "client/engine/responder.h"
 
 static enum outcome execute_send(struct request *request)
@@ -9,8 +10,8 @@ static enum outcome execute_send(struct request *request)
 	const struct sge_list list = { responder->receive->sges, responder->receive->sge_count,
 				       qp->srq ? qp->srq->pdn : request->pdn };
 
-	return likely(sge_scatter(qp->engine, &list, responder->offset, request->payload,
-				  request->packet->length))
+	return likely(pieces_scatter(qp->engine, list, responder->offset, request->payload,
+				     request->packet->length))
 		       ? GO_ON
 		       : BAD_RECEIVE;
 }
@@ -64,7 +65,7 @@ static enum outcome execute_flush(struct request *request)
 		       : NO_ACCESS;
 }
 
-enum outcome request_execute(struct request *request)
+static enum outcome execute(struct request *request)
 {
 	if (request->traits & TRAIT_SEND)
 		return execute_send(request);
@@ -81,7 +82,7 @@ enum outcome request_execute(struct request *request)
 	return GO_ON;
 }
 
-enum outcome request_invalidate(struct request *request)
+static enum outcome invalidate(struct request *request)
 {
 	if (likely(!(request->traits & TRAIT_INVALIDATE)))
 		return GO_ON;
@@ -91,7 +92,7 @@ enum outcome request_invalidate(struct request *request)
 		       : BAD_INVALIDATE;
 }
 
-enum outcome request_complete(struct request *request)
+static enum outcome complete(struct request *request)
 {
 	const struct packet *packet = request->packet;
 	struct qp *qp = request->qp;
@@ -140,7 +141,7 @@ static void answer(const struct request *request)
 	reply_to_request(request->qp, &record);
 }
 
-enum outcome request_acknowledge(struct request *request)
+static void acknowledge(struct request *request)
 {
 	struct responder *responder = request->responder;
 	const struct packet *packet = request->packet;
@@ -156,7 +157,7 @@ enum outcome request_acknowledge(struct request *request)
 		responder->offset += length;
 	}
 	if (qp->service == SERVICE_UD)
-		return GO_ON;
+		return;
 	header->rq_psn = (packet->psn + psn_count(length, qp->mtu_order)) & PSN_MASK;
 	if (!(request->traits & TRAIT_READ))
 		responder->executed_psn = header->rq_psn - 1;
@@ -164,5 +165,17 @@ enum outcome request_acknowledge(struct request *request)
 		answer(request);
 	else if (packet->flags & PACKET_ACK_REQUEST && qp->service != SERVICE_UC)
 		reply_acknowledge(qp, SYNDROME_ACK, 0, responder->executed_psn);
-	return GO_ON;
+}
+
+enum outcome request_carry_out(struct request *request)
+{
+	enum outcome outcome = execute(request);
+
+	if (likely(outcome == GO_ON))
+		outcome = invalidate(request);
+	if (likely(outcome == GO_ON))
+		outcome = complete(request);
+	if (likely(outcome == GO_ON))
+		acknowledge(request);
+	return outcome;
 }

@@ -1,4 +1,5 @@
 /* The requester of a connected QP turns its send queue into packets. */
+#include "client/engine/pieces.h"
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
 
@@ -13,7 +14,7 @@ bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
 
 	if (!(wqe->flags & IBV_SEND_INLINE))
-		return sge_gather(qp->engine, &list, offset, to, length);
+		return pieces_gather(qp->engine, list, offset, to, length);
 	memcpy(to, (const char *)wqe->sges + offset, length);
 	return true;
 }
@@ -57,11 +58,24 @@ static enum ibv_wc_status execute_locally(struct qp *qp, const struct send_wqe *
 	return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }
 
-/*
- * Gives the next request its PSNs; false if it has to wait for earlier ones to finish. This
- * happens once, however often the requester goes back, so a local request takes effect here.
- */
-static bool start_request(struct qp *qp, struct send_wqe *wqe)
+static bool fits_window(const struct requester *requester, uint32_t count)
+{
+	return likely(requester->fresh_psn + count - requester->unacked_psn <= PSN_WINDOW);
+}
+
+static void assign_psns(struct qp *qp, struct send_wqe *wqe, uint32_t count)
+{
+	struct requester *requester = &qp->requester;
+
+	wqe->first_psn = requester->fresh_psn;
+	wqe->psn_count = count;
+	requester->fresh_psn += count;
+	requester->fresh++;
+	qp->header->sq_psn = requester->fresh_psn & PSN_MASK;
+}
+
+/* Out of line, so that a plain send or write pays nothing for it. */
+__attribute__((noinline)) static bool start_with_conditions(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	unsigned int traits = request_table[wqe->opcode].traits;
@@ -77,17 +91,30 @@ static bool start_request(struct qp *qp, struct send_wqe *wqe)
 	count = psns_needed(qp, wqe, traits);
 	if (answered && count && requester->answers_due >= qp->attr.max_rd_atomic)
 		return false;
-	if (unlikely(requester->fresh_psn + count - requester->unacked_psn > PSN_WINDOW))
+	if (!fits_window(requester, count))
 		return false;
-	if (unlikely(traits & TRAIT_LOCAL) && wqe->status == IBV_WC_SUCCESS)
+	if (unlikely(traits & TRAIT_LOCAL))
 		wqe->status = execute_locally(qp, wqe);
-
-	wqe->first_psn = requester->fresh_psn;
-	wqe->psn_count = count;
-	requester->fresh_psn += count;
-	requester->fresh++;
 	requester->answers_due += answered;
-	qp->header->sq_psn = requester->fresh_psn & PSN_MASK;
+	assign_psns(qp, wqe, count);
+	return true;
+}
+
+/*
+ * Gives the next request its PSNs; false if it has to wait for earlier ones to finish. This
+ * happens once, however often the requester goes back, so a local request takes effect here.
+ */
+static inline bool start_request(struct qp *qp, struct send_wqe *wqe)
+{
+	uint32_t count = psn_count(wqe->length, qp->mtu_order);
+
+	if (!(request_table[wqe->opcode].traits & (TRAIT_SEND | TRAIT_WRITE)) ||
+	    unlikely(wqe->flags & IBV_SEND_FENCE || wqe->length > DEVICE_MESSAGE_MAX ||
+		     qp->state != IBV_QPS_RTS))
+		return start_with_conditions(qp, wqe);
+	if (!fits_window(&qp->requester, count))
+		return false;
+	assign_psns(qp, wqe, count);
 	return true;
 }
 
@@ -178,7 +205,7 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 }
 
 /* The request to send from next, or NULL. */
-static struct send_wqe *next_request(struct qp *qp)
+__attribute__((always_inline)) static inline struct send_wqe *next_request(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 

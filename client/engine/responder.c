@@ -199,10 +199,9 @@ static enum outcome check_alignment(struct request *request)
 											: GO_ON;
 }
 
-static enum outcome (*const steps[])(struct request *request) = {
-	check_psn,	 wait_for_answers,   check_sequence,   check_domain,	    check_rights,
-	take_resources,	 open_message,	     check_length,     check_key,	    check_alignment,
-	request_execute, request_invalidate, request_complete, request_acknowledge,
+static enum outcome (*const checks[])(struct request *request) = {
+	check_psn,	wait_for_answers, check_sequence, check_domain, check_rights,
+	take_resources, open_message,	  check_length,	  check_key,	check_alignment,
 };
 
 void responder_receive(struct qp *qp, const struct packet *packet, const char *payload)
@@ -217,13 +216,15 @@ void responder_receive(struct qp *qp, const struct packet *packet, const char *p
 	};
 	enum outcome outcome = GO_ON;
 
-	/* Unrolled, the steps become direct calls and are inlined. */
+	/* Unrolled, the checks become direct calls and are inlined. */
 #pragma GCC unroll 16
-	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
-		outcome = steps[i](&request);
+	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+		outcome = checks[i](&request);
 		if (unlikely(outcome != GO_ON))
 			break;
 	}
+	if (likely(outcome == GO_ON))
+		outcome = request_carry_out(&request);
 	if (unlikely(outcome != GO_ON))
 		responder_conclude(qp, packet, outcome);
 }

@@ -59,11 +59,8 @@ static inline uint32_t flush_rights(const struct packet *packet)
 	       (packet->immediate & FLUSH_PERSISTENT ? ACCESS_FLUSH_PERSISTENT : 0);
 }
 
-/* execute.c: the steps that follow the checks. */
-enum outcome request_execute(struct request *request);
-enum outcome request_invalidate(struct request *request);
-enum outcome request_complete(struct request *request);
-enum outcome request_acknowledge(struct request *request);
+/* execute.c: executes, invalidates, completes and acknowledges. */
+enum outcome request_carry_out(struct request *request);
 
 /* outcome.c: for any outcome but GO_ON. */
 void responder_conclude(struct qp *qp, const struct packet *packet, enum outcome outcome);
