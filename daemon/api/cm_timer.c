@@ -5,11 +5,12 @@
 #include "common/util.h"
 #include "daemon/cm/cm.h"
 
+/* Not a timer of no length: adding that again would put off one that is already due. */
 static void wake(void *argument)
 {
 	struct server *server = argument;
 
-	(void)evtimer_add(server->cm_timer, &(struct timeval){ 0 });
+	event_active(server->cm_timer, EV_TIMEOUT, 0);
 }
 
 static void on_timer(evutil_socket_t socket, short what, void *argument)
@@ -20,6 +21,7 @@ static void on_timer(evutil_socket_t socket, short what, void *argument)
 	(void)socket;
 	(void)what;
 	cm_run(server->core->cm);
+	/* Either call below cancels a wake from within the run, so that clients get their turn. */
 	deadline = cm_deadline(server->core->cm);
 	if (deadline == UINT64_MAX) {
 		evtimer_del(server->cm_timer);

@@ -10,7 +10,7 @@
 
 enum {
 	/* So that the death of a process with many connections does not hold up other clients. */
-	MADS_PER_RUN = 256
+	MADS_PER_RUN = 256,
 };
 
 struct looped_mad {
@@ -26,17 +26,22 @@ static uint64_t now_ns(struct ib_agent *agent)
 	return monotonic_ns();
 }
 
-/* Every destination is on this host. Without memory the message is lost, and sent again later. */
+/* Every destination is on this host. Without room the message is lost, and sent again later. */
 static void transmit(struct ib_agent *agent, const struct ib_path *path,
 		     const uint8_t bytes[MAD_SIZE])
 {
 	struct cm *cm = container_of(agent, struct cm, agent);
-	struct looped_mad *looped = malloc(sizeof(*looped));
+	struct looped_mad *looped =
+		cm->looped_count < CM_LOOPED_MAX ? malloc(sizeof(*looped)) : NULL;
 
 	if (looped) {
-		looped->path = (struct ib_path){ path->device_index, path->remote, path->local };
+		looped->path = (struct ib_path){ .device_index = path->device_index,
+						 .local = path->remote,
+						 .remote = path->local,
+						 .remote_user = path->local_user };
 		memcpy(looped->bytes, bytes, MAD_SIZE);
 		STAILQ_INSERT_TAIL(&cm->looped, looped, entry);
+		cm->looped_count++;
 	}
 	cm->wake(cm->argument);
 }
@@ -48,8 +53,10 @@ static struct looped_mad *take_looped(struct cm *cm)
 {
 	struct looped_mad *looped = STAILQ_FIRST(&cm->looped);
 
-	if (looped)
-		STAILQ_REMOVE_HEAD(&cm->looped, entry);
+	if (!looped)
+		return NULL;
+	STAILQ_REMOVE_HEAD(&cm->looped, entry);
+	cm->looped_count--;
 	return looped;
 }
 
@@ -66,9 +73,7 @@ void cm_run(struct cm *cm)
 		ib_agent_receive(&cm->agent, &looped->path, looped->bytes, MAD_SIZE);
 		free(looped);
 	}
-	/* An answer that is already on its way needs no resend. */
-	if (STAILQ_EMPTY(&cm->looped))
-		ib_agent_expire(&cm->agent);
+	ib_agent_expire(&cm->agent);
 }
 
 int cm_create(struct core *core, void (*wake)(void *argument), void *argument,

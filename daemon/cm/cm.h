@@ -5,6 +5,11 @@
 #include "daemon/cm/ib.h"
 #include "daemon/core/core.h"
 
+enum {
+	/* Messages beyond this are dropped, as a full network would drop them. */
+	CM_LOOPED_MAX = 65536
+};
+
 struct cm {
 	struct core *core;
 	struct ib_agent agent;
@@ -14,6 +19,7 @@ struct cm {
 	uint32_t last_session;
 	/* Messages on their way from this daemon to itself. */
 	STAILQ_HEAD(, looped_mad) looped;
+	uint32_t looped_count;
 
 	/* Called when cm_deadline() may have come nearer. It must not call back. */
 	void (*wake)(void *argument);

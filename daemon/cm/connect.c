@@ -55,7 +55,7 @@ static int check_parameters(const struct cm_id *id, const struct cm_parameters *
 
 	if (parameters->qpn > QPN_MASK || parameters->ece_vendor > ECE_VENDOR_MAX)
 		return refuse(refusal, -EINVAL, "a QP number and a vendor id have 24 bits each");
-	/* The peer would take that QP's true connection for a stale one, and end it. */
+	/* The peer would aim its QP at a stranger's. */
 	if (qp && qp->context->owner.uid != id->session->owner.uid)
 		return refuse(refusal, -EPERM, "qp %u belongs to another user", parameters->qpn);
 	if (!is_datagram(id) && MAX(parameters->responder_resources, parameters->initiator_depth) >
@@ -159,6 +159,7 @@ int cm_id_connect(struct cm_id *id, const struct cm_parameters *parameters, stru
 		return error;
 	put_route(id, &draft);
 	path.device_index = id->device->tracked.id;
+	path.local_user = id->session->owner.uid;
 	error = ib_connection_create(&id->session->cm->agent, &path, id->device->guid, id, &id->ib);
 	if (error)
 		return refuse(refusal, error, "there is no room for another connection");
@@ -302,6 +303,7 @@ static int adopt(struct cm_id *listener, struct device *device, struct ib_connec
 	listener->request_count++;
 	id->ib = connection;
 	connection->owner = id;
+	connection->path.local_user = id->session->owner.uid;
 	connection->local.guid = device->guid;
 	return 0;
 }

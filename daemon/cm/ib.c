@@ -61,6 +61,8 @@ static int compare_qps(const void *one, const void *other)
 
 	if (!order)
 		order = compare_numbers(left->remote.guid, right->remote.guid);
+	if (!order)
+		order = compare_numbers(left->path.remote_user, right->path.remote_user);
 	return order ? order : compare_peers(left, right);
 }
 
@@ -421,6 +423,7 @@ void ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const 
 		return;
 	connection = find(agent, path, &mad);
 	if (connection && mad.kind == MAD_REP && awaits_response(connection)) {
+		connection->path.remote_user = path->remote_user;
 		receive_response(connection, &mad);
 	} else if (connection && step(connection, mad.kind, &mad) == 0) {
 		reap(connection);

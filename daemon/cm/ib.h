@@ -32,6 +32,12 @@ struct ib_path {
 	uint32_t device_index;
 	struct in6_addr local;
 	struct in6_addr remote;
+	/*
+	 * Users of this host share its addresses and GUIDs, but must not speak for each other's
+	 * QPs. The second is 0 for a peer on another host.
+	 */
+	uint32_t local_user;
+	uint32_t remote_user;
 };
 
 struct ib_end {

@@ -57,6 +57,7 @@ def test_both_sides_agree_on_their_qps(pair):
     assert request["cm_dst"] == address("127.0.0.1", port_of(request["cm_dst"]))
     assert 32768 <= port_of(request["cm_dst"]) <= 60999
     assert ece.items() <= request.items()
+    early = server.on(passive, "qp_attr", qp_state=RTR)
     answer = {"cm_responder_resources": 2, "cm_initiator_depth": 1, "rnr_retry": 7}
     server.on(passive, "accept", lqpn=22, cm_private_data=b"x" * 196, **answer, **ece)
 
@@ -67,6 +68,7 @@ def test_both_sides_agree_on_their_qps(pair):
         for side, handle in ((client, active), (server, passive))
     )
     assert (near["sq_psn"], near["rq_psn"]) == (far["rq_psn"], far["sq_psn"])
+    assert (early["rq_psn"], early["min_rnr_timer"]) == (far["rq_psn"], 0)
     keys = "rqpn", "max_rd_atomic", "max_dest_rd_atomic", "retry_cnt", "rnr_retry", "timeout"
     assert [near[key] for key in keys] == [22, 2, 1, 6, 7, 14]
     assert [far[key] for key in keys] == [11, 1, 2, 6, 4, 14]
@@ -301,6 +303,12 @@ def test_what_an_ordinary_user_may_not_do(configured):
         assert [(each["uid"], "unread" in each) for each in shown] == [(0, False), (user.uid, True)]
         theirs.on(idle, "id_del")
         theirs.new_id()
+
+        # A QP number that one user has named is still free for another.
+        theirs.on(routed, "connect", lqpn=11)
+        roots.expect("CONNECT_REQUEST")
+        roots.on(roots.route("127.0.0.1", 80), "connect", lqpn=11)
+        roots.expect("CONNECT_REQUEST")
 
 
 def test_bad_requests_are_refused_and_change_nothing(daemon, pair):

@@ -48,6 +48,7 @@ def test_a_dump_has_every_type_and_fits_its_schema(daemon, held, one_of_each, sc
     assert dump.pop("schema_version") == 1
     assert set(dump) == {name[:-4] for name in netlink.COMMANDS if name.endswith("_get")} - {
         "notice",
+        "cm_event",
         "metrics",
     }
     assert all(dump.values())

@@ -135,6 +135,17 @@ static void test_from_an_entry_to_the_id_and_its_iwarp_connection(void **state)
 	assert_null(cm_id_iwarp(listener));
 }
 
+static void test_messages_on_their_way_are_bounded(void **state)
+{
+	struct cm *cm = session->cm;
+	const struct cm_id *id = connecting_id();
+
+	(void)state;
+	for (int i = 0; i < CM_LOOPED_MAX; i++)
+		cm->agent.handlers->transmit(&cm->agent, &id->ib->path, id->ib->last_sent);
+	assert_int_equal(cm->looped_count, CM_LOOPED_MAX);
+}
+
 static int check_entry(const struct ledger_entry *entry, void *count)
 {
 	const struct cm_id *id;
@@ -191,6 +202,8 @@ int main(void)
 						setup, teardown),
 		cmocka_unit_test_setup_teardown(
 			test_from_an_entry_to_the_id_and_its_iwarp_connection, setup, teardown),
+		cmocka_unit_test_setup_teardown(test_messages_on_their_way_are_bounded, setup,
+						teardown),
 		cmocka_unit_test_setup_teardown(test_the_record_follows_a_connection, setup,
 						teardown),
 	};

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "daemon/cm/id.h"
 #include "daemon/core/ah.h"
 #include "daemon/core/mw.h"
 #include "daemon/core/number.h"
@@ -235,10 +236,28 @@ static void test_secrets_and_details_are_for_owner_and_root(void **state)
 	}
 }
 
+static struct cm_session *new_session_with_an_id(struct fixture *f)
+{
+	struct cm_session *session = NULL;
+	struct cm_channel *channel = NULL;
+	struct cm_id *id = NULL;
+	int fd = -1;
+
+	assert_int_equal(cm_create(&f->core, NULL, NULL, NULL), 0);
+	assert_int_equal(cm_session_create(f->core.cm, &f->context->owner, NULL, &session, NULL),
+			 0);
+	assert_int_equal(cm_channel_create(session, &channel, &fd, NULL), 0);
+	assert_int_equal(cm_id_create(channel, RDMA_PS_TCP, 0, &id, NULL), 0);
+	assert_int_equal(cm_id_listen(id, 0, NULL), 0);
+	close(fd);
+	return session;
+}
+
 static void test_descriptions_keep_to_the_schema(void **state)
 {
 	struct fixture *f = *state;
 	struct qp *qp = new_qp(f->pd, f->cq);
+	struct cm_session *session = new_session_with_an_id(f);
 	struct record request = { 0 };
 	struct xrcd *xrcd;
 	struct srq *srq;
@@ -274,6 +293,8 @@ static void test_descriptions_keep_to_the_schema(void **state)
 		}
 	}
 	record_done(&request);
+	cm_session_destroy(session);
+	cm_destroy(f->core.cm);
 }
 
 int main(void)
