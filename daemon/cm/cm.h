@@ -16,6 +16,8 @@ struct cm {
 	/* struct cm_port, by port, for each of TCP, UDP and IB. */
 	struct idmap ports[3];
 	LIST_HEAD(, cm_id) wildcard_listeners;
+	/* Sessions that have closed a listener, latest first. */
+	LIST_HEAD(, cm_session) pausing;
 	uint32_t last_session;
 	/* Messages on their way from this daemon to itself. */
 	STAILQ_HEAD(, looped_mad) looped;

@@ -332,6 +332,8 @@ int cm_hear_request(struct ib_connection *connection, const struct mad *mad)
 				       .family = header.family,
 				       .port = header.source_port };
 	listener = cm_port_listener(cm, mad->service_id >> 16, &ends[0]);
+	if (!listener && cm_port_is_pausing(cm, mad->service_id))
+		return -EAGAIN;
 	device = listener ? device_of_request(listener, path) : NULL;
 	if (!device)
 		return MAD_REJECT_INVALID_SERVICE_ID;

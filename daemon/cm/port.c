@@ -6,6 +6,8 @@
 #include "common/util.h"
 #include "daemon/core/number.h"
 
+#define PAUSE_NS (750 * NSEC_PER_MSEC)
+
 /* A port that is in use. */
 struct cm_port {
 	LIST_HEAD(, cm_id) ids;
@@ -94,10 +96,37 @@ int cm_port_take(struct cm_id *id, const struct cm_address *address, struct refu
 	return 0;
 }
 
+static void note_pause(const struct cm_id *listener)
+{
+	struct cm_session *session = listener->session;
+
+	if (session->paused_ns)
+		LIST_REMOVE(session, among_pausing);
+	session->paused_service = mad_service_id(listener->port_space, listener->source.port);
+	session->paused_ns = monotonic_ns();
+	LIST_INSERT_HEAD(&session->cm->pausing, session, among_pausing);
+}
+
+bool cm_port_is_pausing(const struct cm *cm, uint64_t service_id)
+{
+	const uint64_t now = monotonic_ns();
+	const struct cm_session *session;
+
+	LIST_FOREACH(session, &cm->pausing, among_pausing) {
+		if (now - session->paused_ns > PAUSE_NS)
+			break;
+		if (session->paused_service == service_id)
+			return true;
+	}
+	return false;
+}
+
 void cm_port_release(struct cm_id *id)
 {
 	if (!id->port)
 		return;
+	if (id->state == USNIC_CM_LISTEN)
+		note_pause(id);
 	LIST_REMOVE(id, at_port);
 	if (LIST_EMPTY(&id->port->ids))
 		free(idmap_remove(ports_of(id->session->cm, id->port_space), id->source.port));

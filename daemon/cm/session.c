@@ -60,6 +60,8 @@ void cm_session_destroy(struct cm_session *session)
 		return;
 	idmap_for_each(channel, &session->channels)
 		free_channel(channel);
+	if (session->paused_ns)
+		LIST_REMOVE(session, among_pausing);
 	idmap_done(&session->channels);
 	idmap_done(&session->ids);
 	tenant_put(session->tenant);

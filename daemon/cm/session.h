@@ -22,6 +22,11 @@ struct cm_session {
 	uint32_t unread;
 	/* Set when a channel's last event goes. Whoever tells the client clears it. */
 	bool drained;
+
+	/* The service that it last stopped listening for; and when, or 0 if it is not listed. */
+	uint64_t paused_service;
+	uint64_t paused_ns;
+	LIST_ENTRY(cm_session) among_pausing;
 };
 
 struct cm_event {

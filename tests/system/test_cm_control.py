@@ -126,6 +126,18 @@ def test_rejections(pair):
     assert reason_for(client.route("127.0.0.1", PORT), stop_listening) == (28, b"")
 
 
+def test_a_request_waits_for_a_listener_that_has_just_closed(pair):
+    client, server = pair
+    first, second = (client.route("127.0.0.1", PORT) for _ in range(2))
+    server.on(server.listener, "id_del")
+    client.on(first, "connect", lqpn=11)
+    again = server.listen("127.0.0.1", PORT)
+    assert server.expect("CONNECT_REQUEST")["rqpn"] == 11
+    server.on(again, "id_del")
+    client.on(second, "connect", lqpn=12)
+    assert client.expect("REJECTED")["cm_reason"] == 8
+
+
 def test_xrc(pair):
     client, server = pair
     listener = server.new_id(IB, cm_qp_type=XRC_RECV)
