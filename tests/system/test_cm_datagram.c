@@ -60,7 +60,9 @@ static void a_look_up_finds_the_services_qp(void **state)
 	mr = receive_on(service, 1);
 	send_to(asker, seen.event.param.ud, 2);
 	expect_datagram(service, mr, 2);
-	assert_cm_refused(rdma_disconnect, (asker), EINVAL, "no connection");
+	assert_done(rdma_disconnect(asker));
+	assert_int_equal(attributes_of(asker->qp).qp_state, IBV_QPS_ERR);
+	expect_no_more(asker);
 	expect_no_more(service);
 }
 

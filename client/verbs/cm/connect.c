@@ -219,8 +219,6 @@ static int disconnect(struct cm_id *id, struct refusal *refusal)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 	int error = 0;
 
-	if (id_is_datagram(id))
-		return refuse(refusal, -EINVAL, "a datagram id has no connection");
 	if (id->own_qpn)
 		qp_shut_down(id);
 	else if (id->rdma.qp)
@@ -236,7 +234,7 @@ int rdma_disconnect(struct rdma_cm_id *rdma)
 
 	if (!error)
 		error = disconnect(id, &refusal);
-	if (id->ended)
+	if (id->ended || id_is_datagram(id))
 		cm_unlock();
 	else
 		error = id_complete(id, error, &refusal);
