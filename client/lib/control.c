@@ -195,6 +195,18 @@ static int take_datagram(struct control *control, struct exchange *exchange,
 	return error;
 }
 
+static int finish_exchange(struct control *control, struct exchange *exchange,
+			   struct refusal *refusal)
+{
+	int error;
+
+	record_reset(exchange->reply);
+	do
+		error = take_datagram(control, exchange, refusal);
+	while (!error && !exchange->finished);
+	return error;
+}
+
 static int run_exchange(struct control *control, enum usnic_command command, int flags,
 			const struct record *request, struct exchange *exchange,
 			struct refusal *refusal)
@@ -204,11 +216,7 @@ static int run_exchange(struct control *control, enum usnic_command command, int
 	/* A daemon that hung up may have said why. */
 	if (error && error != -EPIPE)
 		return refuse_transfer(error, refusal);
-	record_reset(exchange->reply);
-	do
-		error = take_datagram(control, exchange, refusal);
-	while (!error && !exchange->finished);
-	return error;
+	return finish_exchange(control, exchange, refusal);
 }
 
 int control_call(struct control *control, enum usnic_command command, const struct record *request,
@@ -221,6 +229,15 @@ int control_call(struct control *control, enum usnic_command command, const stru
 		fd_list_close(&exchange.fds);
 	else
 		*ret_fds = exchange.fds;
+	return error;
+}
+
+int control_resume(struct control *control, struct record *reply, struct refusal *refusal)
+{
+	struct exchange exchange = { .reply = reply };
+	int error = finish_exchange(control, &exchange, refusal);
+
+	fd_list_close(&exchange.fds);
 	return error;
 }
 

@@ -42,6 +42,9 @@ bool control_hung_up(const struct control *control);
 int control_call(struct control *control, enum usnic_command command, const struct record *request,
 		 struct record *reply, struct fd_list *ret_fds, struct refusal *refusal);
 
+/* After control_call() has timed out, and before any other request: waits again for its reply. */
+int control_resume(struct control *control, struct record *reply, struct refusal *refusal);
+
 /* A negative errno ends the dump; the object lasts until the visitor returns. */
 typedef int control_visitor(const struct field *object, void *argument);
 

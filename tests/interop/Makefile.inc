@@ -3,6 +3,9 @@ tests_interop_qp_owner_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
 tests_interop_qp_owner_LDADD = $(LIBIBVERBS_LIBS)
 
 if HAVE_CMOCKA
+check_PROGRAMS += tests/interop/test_cm_late
+tests_interop_test_cm_late_LDADD = tests/system/librigcm.la
+
 check_PROGRAMS += tests/interop/test_longest
 tests_interop_test_longest_LDADD = tests/system/librig.la
 endif

@@ -373,25 +373,6 @@ static void a_deleted_device_is_announced_and_its_successor_works(void **state)
 	join(spawn(outlive_a_device, NULL));
 }
 
-static void be_daemon(int socket, void *argument)
-{
-	char number[16];
-
-	(void)argument;
-	(void)snprintf(number, sizeof(number), "%d", dup(socket));
-	execlp("usnicd", "usnicd", "--bus", "none", "--ready-fd", number, NULL);
-	fail();
-}
-
-static struct child *start_daemon(void)
-{
-	struct child *daemon = spawn(be_daemon, NULL);
-	char newline;
-
-	hear(daemon->socket, &newline, sizeof(newline));
-	return daemon;
-}
-
 static void outlive_a_daemon(int socket, void *directory)
 {
 	struct rdma_cm_event *event = NULL;
@@ -430,18 +411,10 @@ static void outlive_a_daemon(int socket, void *directory)
 	assert_carries(connection.active, connection.passive);
 }
 
-static int remove_directory(void *path)
-{
-	RUN("rm", "-r", path);
-	return 0;
-}
-
 static void calls_fail_without_a_daemon_and_work_with_the_next(void **state)
 {
-	static char directory[] = "/tmp/usnic-XXXXXX";
-
 	(void)state;
-	join(spawn(outlive_a_daemon, defer(remove_directory, mkdtemp(directory))));
+	join(spawn(outlive_a_daemon, make_runtime_dir()));
 }
 
 int main(void)

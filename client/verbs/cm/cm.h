@@ -23,6 +23,8 @@ struct cm_session {
 	/* By handle. */
 	struct idmap ids;
 	unsigned int channels;
+	/* The channel whose request for an event has timed out, and is still to be answered. */
+	struct cm_channel *awaited;
 	/* This process is the child of the one that opened it, and may only let go of it. */
 	bool inherited;
 };
@@ -33,6 +35,10 @@ struct cm_channel {
 	uint32_t number;
 	/* Its maker, its ids and the threads that read it. Rises outside the lock too. */
 	atomic_uint holders;
+	/* An event that has left the daemon, but not yet been read; else all zero. */
+	struct record fetched;
+	/* Bytes of the descriptor to read once that event has gone, which keep it readable. */
+	unsigned int spent_tokens;
 	LIST_ENTRY(cm_channel) entry;
 };
 
@@ -130,9 +136,9 @@ int channel_create(struct cm_session *session, struct cm_channel **ret_channel,
 		   struct refusal *refusal);
 void channel_put(struct cm_channel *channel);
 /* After a command that may have taken the channel's last event. */
-void channel_settle(const struct cm_channel *channel);
-/* Makes the descriptor unreadable, now that the daemon has no event for it. */
-void channel_drain(const struct cm_channel *channel);
+void channel_settle(struct cm_channel *channel);
+/* Takes the oldest event of a readable channel. -EAGAIN if there is none after all. */
+int channel_take(struct cm_channel *channel, struct record *ret_event, struct refusal *refusal);
 
 /* devices.c, under the lock. */
 int cm_device_get(const char *name, struct cm_device **ret_device, struct refusal *refusal);

@@ -261,30 +261,6 @@ static int peek(const struct cm_channel *channel, int flags, struct refusal *ref
 }
 
 /* -EAGAIN if there is no event, or none for the program. */
-static int fetch(struct cm_channel *channel, struct record *message, struct refusal *refusal)
-{
-	struct cm_session *session = channel->session;
-	struct refusal cause;
-	int error = peek(channel, MSG_DONTWAIT, refusal);
-
-	if (error)
-		return error;
-	record_put_number(session_begin(session), USNIC_ATTR_CM_CHANNEL, channel->number);
-	error = session_call(session, USNIC_CMD_CM_EVENT_GET, &cause);
-	/* The byte is left from a reply that came too late to be read. */
-	if (error == -EAGAIN) {
-		channel_drain(channel);
-		return error;
-	}
-	if (error)
-		return refuse(refusal, error, "%s", cause.text);
-	channel_settle(channel);
-	/* Handlers make calls of their own. */
-	*message = session->record;
-	session->record = (struct record){ 0 };
-	return 0;
-}
-
 static int take(struct cm_channel *channel, struct cm_event **ret_event, struct refusal *refusal)
 {
 	struct arrival arrival = { .channel = channel,
@@ -295,7 +271,10 @@ static int take(struct cm_channel *channel, struct cm_event **ret_event, struct 
 	if (!arrival.event)
 		return NO_MEMORY(refusal);
 	cm_lock();
-	error = fetch(channel, &message, refusal);
+	/* Another thread may have been quicker. */
+	error = peek(channel, MSG_DONTWAIT, refusal);
+	if (!error)
+		error = channel_take(channel, &message, refusal);
 	if (!error) {
 		arrival.message = record_root(&message);
 		error = handle(&arrival) ? 0 : -EAGAIN;

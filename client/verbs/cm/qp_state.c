@@ -109,7 +109,8 @@ void qp_shut_down(struct cm_id *id)
 	if (qp && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR) {
 		/* What was delivered before the end is to complete, on both sides. */
 		engine_pass(engine);
-		engine_settle(engine);
+		if (qp->responder.sender.queue)
+			engine_settle(engine);
 		qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
 		qp->verbs.state = IBV_QPS_ERR;
 	}

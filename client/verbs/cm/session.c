@@ -89,11 +89,40 @@ struct record *session_begin(struct cm_session *session)
 	return &session->record;
 }
 
+/* Keeps the event that a reply holds. */
+static void keep_event(struct cm_channel *channel, struct record *reply)
+{
+	channel->spent_tokens += field_number(record_root(reply), USNIC_ATTR_CM_DRAINED, false);
+	channel->fetched = *reply;
+	*reply = (struct record){ 0 };
+}
+
+/* The daemon gives an event only once, so nothing else is asked until that reply is in. */
+static int catch_up(struct cm_session *session, struct refusal *refusal)
+{
+	struct record reply = { 0 };
+	struct refusal cause;
+	int error;
+
+	if (!session->awaited)
+		return 0;
+	error = control_resume(&session->control, &reply, &cause);
+	if (!error)
+		keep_event(session->awaited, &reply);
+	record_done(&reply);
+	if (error == -ETIMEDOUT)
+		return refuse(refusal, error, "%s", cause.text);
+	session->awaited = NULL;
+	return 0;
+}
+
 static int call_for_fds(struct cm_session *session, enum usnic_command command,
 			struct fd_list *ret_fds, struct refusal *refusal)
 {
 	int error = session_check(session, refusal);
 
+	if (!error)
+		error = catch_up(session, refusal);
 	if (error)
 		return error;
 	return control_call(&session->control, command, &session->record, &session->record, ret_fds,
@@ -214,6 +243,9 @@ void channel_put(struct cm_channel *channel)
 	if (atomic_fetch_sub(&channel->holders, 1) > 1)
 		return;
 	delete_channel(session, channel->number);
+	if (session->awaited == channel)
+		session->awaited = NULL;
+	record_done(&channel->fetched);
 	close_fd(&channel->rdma.fd);
 	LIST_REMOVE(channel, entry);
 	free(channel);
@@ -221,17 +253,56 @@ void channel_put(struct cm_channel *channel)
 	close_if_unused(session);
 }
 
-void channel_drain(const struct cm_channel *channel)
+static void read_spent_tokens(struct cm_channel *channel)
 {
 	char token;
 
-	(void)recv(channel->rdma.fd, &token, sizeof(token), MSG_DONTWAIT);
+	for (; channel->spent_tokens && !channel->fetched.root; channel->spent_tokens--)
+		(void)recv(channel->rdma.fd, &token, sizeof(token), MSG_DONTWAIT);
 }
 
-void channel_settle(const struct cm_channel *channel)
+void channel_settle(struct cm_channel *channel)
 {
-	if (field_number(session_reply(channel->session), USNIC_ATTR_CM_DRAINED, false))
-		channel_drain(channel);
+	channel->spent_tokens +=
+		field_number(session_reply(channel->session), USNIC_ATTR_CM_DRAINED, false);
+	read_spent_tokens(channel);
+}
+
+static int fetch_event(struct cm_channel *channel, struct refusal *refusal)
+{
+	struct cm_session *session = channel->session;
+	struct refusal cause;
+	int error;
+
+	record_put_number(session_begin(session), USNIC_ATTR_CM_CHANNEL, channel->number);
+	error = session_call(session, USNIC_CMD_CM_EVENT_GET, &cause);
+	switch (error) {
+	case 0:
+		keep_event(channel, &session->record);
+		return 0;
+	case -EAGAIN:
+		/* The reply that said to read the token came too late. */
+		channel->spent_tokens++;
+		return error;
+	case -ETIMEDOUT:
+		session->awaited = channel;
+		break;
+	}
+	return refuse(refusal, error, "%s", cause.text);
+}
+
+int channel_take(struct cm_channel *channel, struct record *ret_event, struct refusal *refusal)
+{
+	int error = catch_up(channel->session, refusal);
+
+	if (!error && !channel->fetched.root)
+		error = fetch_event(channel, refusal);
+	if (!error) {
+		*ret_event = channel->fetched;
+		channel->fetched = (struct record){ 0 };
+	}
+	read_spent_tokens(channel);
+	return error;
 }
 
 struct rdma_event_channel *rdma_create_event_channel(void)

@@ -1,6 +1,9 @@
 #include "tests/system/rig/cm.h"
 
 #include <arpa/inet.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 struct sockaddr *ip_address(const char *text, uint16_t port)
 {
@@ -201,4 +204,47 @@ void assert_carries(struct rdma_cm_id *from, struct rdma_cm_id *to)
 	assert_int_equal(expect_success(to->recv_cq, 1).byte_len, MTU);
 	expect_success(from->send_cq, 2);
 	assert_filled(target->addr, MTU, source->lkey);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+	(void)status;
+	(void)kind;
+	(void)place;
+	return remove(path);
+}
+
+static int remove_directory(void *path)
+{
+	int error = nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+
+	free(path);
+	return error;
+}
+
+char *make_runtime_dir(void)
+{
+	char path[] = "/tmp/usnic-XXXXXX";
+
+	assert_non_null(mkdtemp(path));
+	return defer(remove_directory, strdup(path));
+}
+
+static void be_daemon(int socket, void *argument)
+{
+	char number[16];
+
+	(void)argument;
+	(void)snprintf(number, sizeof(number), "%d", dup(socket));
+	execlp("usnicd", "usnicd", "--bus", "none", "--ready-fd", number, NULL);
+	fail();
+}
+
+struct child *start_daemon(void)
+{
+	struct child *daemon = spawn(be_daemon, NULL);
+	char newline;
+
+	hear(daemon->socket, &newline, sizeof(newline));
+	return daemon;
 }

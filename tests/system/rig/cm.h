@@ -67,3 +67,7 @@ struct ibv_mr *buffer_on(struct rdma_cm_id *id, size_t size);
 /* Posts a receive into a new buffer. */
 struct ibv_mr *receive_on(struct rdma_cm_id *id, uint64_t wr_id);
 void assert_carries(struct rdma_cm_id *from, struct rdma_cm_id *to);
+
+char *make_runtime_dir(void);
+/* Another daemon, in $USNIC_RUNTIME_DIR. It is ready on return. */
+struct child *start_daemon(void);
