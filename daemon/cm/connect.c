@@ -332,7 +332,7 @@ int cm_hear_request(struct ib_connection *connection, const struct mad *mad)
 				       .family = header.family,
 				       .port = header.source_port };
 	listener = cm_port_listener(cm, mad->service_id >> 16, &ends[0]);
-	if (!listener && cm_port_is_pausing(cm, mad->service_id))
+	if (!listener && cm_port_is_pausing(cm, ends[0].port))
 		return -EAGAIN;
 	device = listener ? device_of_request(listener, path) : NULL;
 	if (!device)

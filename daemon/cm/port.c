@@ -102,12 +102,12 @@ static void note_pause(const struct cm_id *listener)
 
 	if (session->paused_ns)
 		LIST_REMOVE(session, among_pausing);
-	session->paused_service = mad_service_id(listener->port_space, listener->source.port);
+	session->paused_port = listener->source.port;
 	session->paused_ns = monotonic_ns();
 	LIST_INSERT_HEAD(&session->cm->pausing, session, among_pausing);
 }
 
-bool cm_port_is_pausing(const struct cm *cm, uint64_t service_id)
+bool cm_port_is_pausing(const struct cm *cm, uint16_t port)
 {
 	const uint64_t now = monotonic_ns();
 	const struct cm_session *session;
@@ -115,7 +115,7 @@ bool cm_port_is_pausing(const struct cm *cm, uint64_t service_id)
 	LIST_FOREACH(session, &cm->pausing, among_pausing) {
 		if (now - session->paused_ns > PAUSE_NS)
 			break;
-		if (session->paused_service == service_id)
+		if (session->paused_port == port)
 			return true;
 	}
 	return false;

@@ -14,9 +14,9 @@ int cm_port_check_alone(const struct cm_id *id, struct refusal *refusal);
 struct cm_id *cm_port_listener(struct cm *cm, uint64_t port_space,
 			       const struct cm_address *address);
 /*
- * Whether a process that is still there stopped listening for the service a moment ago. perftest
- * listens anew while its client connects, and counts on being the faster.
+ * Whether a process that is still there stopped listening on the port, of any space, a moment ago.
+ * perftest listens anew while its client connects, and counts on being the faster.
  */
-bool cm_port_is_pausing(const struct cm *cm, uint64_t service_id);
+bool cm_port_is_pausing(const struct cm *cm, uint16_t port);
 
 #endif

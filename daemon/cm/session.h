@@ -23,8 +23,8 @@ struct cm_session {
 	/* Set when a channel's last event goes. Whoever tells the client clears it. */
 	bool drained;
 
-	/* The service that it last stopped listening for; and when, or 0 if it is not listed. */
-	uint64_t paused_service;
+	/* The port on which it last stopped listening; and when, or 0 if it is not listed. */
+	uint16_t paused_port;
 	uint64_t paused_ns;
 	LIST_ENTRY(cm_session) among_pausing;
 };

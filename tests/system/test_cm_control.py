@@ -128,11 +128,11 @@ def test_rejections(pair):
 
 def test_a_request_waits_for_a_listener_that_has_just_closed(pair):
     client, server = pair
-    first, second = (client.route("127.0.0.1", PORT) for _ in range(2))
+    first, second = (client.route("127.0.0.1", PORT, space) for space in (UDP, TCP))
     server.on(server.listener, "id_del")
     client.on(first, "connect", lqpn=11)
-    again = server.listen("127.0.0.1", PORT)
-    assert server.expect("CONNECT_REQUEST")["rqpn"] == 11
+    again = server.listen("127.0.0.1", PORT, UDP)
+    assert server.expect("CONNECT_REQUEST")["cm_listener"] == again
     server.on(again, "id_del")
     client.on(second, "connect", lqpn=12)
     assert client.expect("REJECTED")["cm_reason"] == 8
