@@ -150,6 +150,34 @@ static void full_members_of_an_ipv6_group_receive_until_they_leave(void **state)
 	check_group("::1", "ff0e::1:2");
 }
 
+static void send_and_go(int socket, void *group)
+{
+	struct rdma_cm_id *id = bound_to("127.0.0.1", make_event_channel());
+	struct rdma_ud_param all = join_as(id, group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
+	struct ibv_ah *ah = defer(destroy_ah, ibv_create_ah(id->pd, &all.ah_attr));
+	struct ibv_mr *mr = buffer_on(id, SIZE);
+
+	(void)socket;
+	fill(mr->addr, SIZE, 5);
+	assert_done(rdma_post_ud_send(id, NULL, mr->addr, SIZE, mr, 0, ah, all.qp_num));
+	rdma_destroy_qp(id);
+}
+
+static void a_datagram_outlives_a_sender_that_does_not_wait(void **state)
+{
+	struct rdma_cm_id *member = bound_to("127.0.0.1", make_event_channel());
+	struct sockaddr *group = ip_address("239.1.2.4", 0);
+
+	(void)state;
+	join_as(member, group, RDMA_MC_JOIN_FLAG_FULLMEMBER);
+	for (int round = 0; round < 10; round++) {
+		struct ibv_mr *mr = receive_on(member, 1);
+
+		join(spawn(send_and_go, group));
+		expect_datagram(member, mr, 5);
+	}
+}
+
 static void leaving_cancels_a_join(void **state)
 {
 	struct rdma_cm_id *id = bound_to("127.0.0.1", make_event_channel());
@@ -193,6 +221,7 @@ int main(void)
 		rig_test(a_refused_look_up_is_unreachable_and_spares_the_qp),
 		rig_test(full_members_of_an_ipv4_group_receive_until_they_leave),
 		rig_test(full_members_of_an_ipv6_group_receive_until_they_leave),
+		rig_test(a_datagram_outlives_a_sender_that_does_not_wait),
 		rig_test(leaving_cancels_a_join),
 		rig_test(bad_joins_are_refused),
 	};
