@@ -108,12 +108,18 @@ static bool send_datagram(struct qp *qp, struct send_wqe *wqe)
 	return true;
 }
 
+/* A drain waits for a datagram that only some members of its group have had. */
+static bool may_send(const struct qp *qp)
+{
+	return qp->state == IBV_QPS_RTS || (qp->state == IBV_QPS_SQD && qp->requester.next_link_id);
+}
+
 enum turn datagram_take_turn(struct sender *sender)
 {
 	struct qp *qp = container_of(sender, struct qp, requester.sender);
 	struct ring_indices *sq = &qp->header->sq;
 
-	while (qp->state == IBV_QPS_RTS && index_get(&sq->cidx) != index_get(&sq->pidx)) {
+	while (may_send(qp) && index_get(&sq->cidx) != index_get(&sq->pidx)) {
 		struct send_wqe *wqe = qp_send_at(qp, index_get(&sq->cidx));
 
 		if (!send_datagram(qp, wqe))
@@ -123,6 +129,8 @@ enum turn datagram_take_turn(struct sender *sender)
 		else if (unlikely(!qp_complete_send(qp, IBV_WC_SUCCESS)))
 			qp_fail(qp, IBV_WC_GENERAL_ERR);
 	}
+	if (unlikely(qp->state == IBV_QPS_SQD))
+		qp_check_drained(qp);
 	return TURN_DONE;
 }
 

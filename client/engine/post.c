@@ -97,6 +97,7 @@ int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge
 		length += sges[i].length;
 	}
 	wqe->sge_count = count;
+	wqe->flags &= ~IBV_SEND_INLINE;
 	/* Just too long, which the requester reports. */
 	wqe->length = MIN(length, (uint64_t)DEVICE_MESSAGE_MAX + 1);
 	return 0;

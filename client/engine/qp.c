@@ -111,6 +111,7 @@ void qp_flush(struct qp *qp)
 		qp_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	qp->requester.next = index_get(&header->sq.cidx);
 	qp->requester.fresh = qp->requester.next;
+	qp->requester.next_link_id = 0;
 	if (qp->state == IBV_QPS_ERR)
 		receives_flush(qp);
 }
@@ -301,9 +302,11 @@ static void change_state(struct qp *qp, enum ibv_qp_state state)
 
 void qp_check_drained(struct qp *qp)
 {
-	/* A datagram is never half sent. */
-	if (!qp->attr.sq_draining ||
-	    (qp->service != SERVICE_UD && index_get(&qp->header->sq.cidx) != qp->requester.fresh))
+	bool started = qp->service == SERVICE_UD
+			       ? qp->requester.next_link_id != 0
+			       : index_get(&qp->header->sq.cidx) != qp->requester.fresh;
+
+	if (!qp->attr.sq_draining || started)
 		return;
 	qp->attr.sq_draining = false;
 	if (qp->attr.en_sqd_async_notify)

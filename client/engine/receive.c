@@ -51,8 +51,12 @@ struct cq_entry *receive_finish(struct qp *qp, enum ibv_wc_status status)
 		index_advance(&qp->header->rq.cidx);
 	qp_count(qp, status == IBV_WC_SUCCESS ? COUNTER_RDMA_RECVS : COUNTER_RESP_CQE_ERROR, 1);
 	entry = likely(cq) ? qp_begin_completion(qp, cq, wr_id, status) : NULL;
-	if (likely(entry))
-		entry->opcode = IBV_WC_RECV;
+	if (unlikely(!entry))
+		return NULL;
+	entry->opcode = IBV_WC_RECV;
+	/* It outlives an XRC target, and must not be purged as a later QP's at that address. */
+	if (qp->xrcdn)
+		entry->qp = NULL;
 	return entry;
 }
 

@@ -100,11 +100,12 @@ void reply_to_duplicate(struct qp *qp, const struct packet *packet)
 	}
 }
 
-/* The key may have been withdrawn since the request. */
+/* The key, or its right to read, may have been withdrawn since the request. */
 static bool read_memory(const struct qp *qp, const struct answer *answer, char *to, uint32_t length)
 {
 	const struct key_user user = { answer->pdn, qp->verbs.qp_num };
-	const struct region *region = remote_key_find(qp->engine, answer->key, user, 0);
+	const struct region *region =
+		remote_key_find(qp->engine, answer->key, user, IBV_ACCESS_REMOTE_READ);
 	const char *source = region_range(region, answer->address + answer->offset, length);
 
 	return source && region_read(region, to, source, length);

@@ -227,7 +227,9 @@ static void wr_set_sge_list(struct ibv_qp_ex *extended, size_t count, const stru
 {
 	struct verbs_qp *batch = batch_of(extended);
 
-	if (likely(batch->wqe))
+	/* These have been given all that they need, where the pieces would go. */
+	if (likely(batch->wqe && !(request_table[batch->wqe->opcode].traits &
+				   (TRAIT_ATOMIC_WRITE | TRAIT_FLUSH | TRAIT_LOCAL))))
 		check(batch, wqe_set_sges(&batch->qp, batch->wqe, sges, count, &batch->refusal));
 }
 

@@ -225,7 +225,10 @@ static int compare_ids(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* In rising order, each once. A member to which no link can be made is left out. */
+/*
+ * In rising order, each once. A member to which no link can be made is left out, and the list is
+ * then dated back, so that the sender asks again.
+ */
 static int list_group_links(struct context *context, const struct multicast_group *group,
 			    struct notice *notice)
 {
@@ -239,8 +242,12 @@ static int list_group_links(struct context *context, const struct multicast_grou
 	if (!ids)
 		return -ENOMEM;
 	count = 0;
-	LIST_FOREACH(member, &group->members, in_group)
-		count += !link_towards(context, member->qp->tracked.context, &ids[count], NULL);
+	LIST_FOREACH(member, &group->members, in_group) {
+		if (link_towards(context, member->qp->tracked.context, &ids[count], NULL))
+			notice->generation--;
+		else
+			count++;
+	}
 	qsort(ids, count, sizeof(*ids), compare_ids);
 	notice->group_links = ids;
 	for (uint32_t i = 0; i < count; i++)
@@ -258,12 +265,12 @@ static int group_ask(struct context *context, const struct in6_addr *gid, struct
 
 	if (error)
 		return error;
+	notice->generation = atomic_load(&table->page->generation);
 	if (group && list_group_links(context, group, notice)) {
 		notice_destroy(notice);
 		return refuse(refusal, -ENOMEM, "there is no memory for a group's members");
 	}
 	notice->dgid = *gid;
-	notice->generation = atomic_load(&table->page->generation);
 	notice->page_fd = table->page_fd;
 	notice_post(&context->notices, notice);
 	return 0;

@@ -67,3 +67,14 @@ def test_a_sender_cannot_write_the_generation(context):
         mmap.mmap(page, 4)
     with pytest.raises(PermissionError):
         os.pwrite(page, b"x", 0)
+
+
+def test_a_list_that_lacks_a_member_is_out_of_date_at_once(configured):
+    daemon = configured.start(f"[device usnic0]\n[quota {os.getuid()}]\nlinks = 0\n")
+    with closing(netlink.Context(daemon.socket)) as member, closing(
+        netlink.Context(daemon.socket)
+    ) as sender:
+        member.call("qp_attach", lqpn=member.create_qp(qp_type=UD)["lqpn"], mgid=GROUP.packed)
+        notice = ask_members(sender)
+        present = int.from_bytes(os.pread(sender.notices.fds[-1], 4, 0), "little")
+        assert "group_link" not in notice and notice["group_generation"] != present

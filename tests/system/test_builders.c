@@ -212,6 +212,27 @@ static void a_region_cannot_be_invalidated(void **state)
 	assert_int_equal(state_of(pair.b), IBV_QPS_ERR);
 }
 
+static void pieces_replace_inline_data_but_not_an_atomic_writes_value(void **state)
+{
+	struct pair pair = connect_with_atomics(make_pair(state, &capable));
+	uint64_t value = UINT64_C(0x0123456789abcdef);
+	struct ibv_qp_ex *qp = start(pair.a);
+
+	fill(pair.a->buffer, LENGTH, 1);
+	ibv_wr_rdma_write(qp, pair.b->self.rkey, pair.b->self.buffer);
+	ibv_wr_set_inline_data(qp, &value, WORD);
+	set_data(pair.a, 0, LENGTH, 0);
+	assert_int_equal(ibv_wr_complete(qp), 0);
+	expect_success(pair.a->send_cq, 1);
+	assert_filled(pair.b->buffer, LENGTH, 1);
+
+	ibv_wr_atomic_write(start(pair.a), pair.b->self.rkey, pair.b->self.buffer, &value);
+	set_data(pair.a, 0, WORD, 0);
+	assert_int_equal(ibv_wr_complete(qp), 0);
+	expect_success(pair.a->send_cq, 1);
+	assert_memory_equal(pair.b->buffer, &value, WORD);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -221,6 +242,7 @@ int main(void)
 		rig_test(a_send_that_cannot_invalidate_fails_at_both_ends),
 		rig_test(a_window_is_invalidated_locally),
 		rig_test(a_region_cannot_be_invalidated),
+		rig_test(pieces_replace_inline_data_but_not_an_atomic_writes_value),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

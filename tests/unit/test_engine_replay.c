@@ -170,6 +170,18 @@ static void a_replay_finds_that_its_key_was_withdrawn(void **state)
 	assert_int_equal(host_event(host), HOST_NO_EVENT);
 }
 
+static void a_replay_finds_that_its_right_was_withdrawn(void **state)
+{
+	const struct step read = { .operation = OP_READ_REQUEST, 0, PLACE, 8 };
+	struct host *host = *state;
+
+	peer_send(host, 0, read);
+	expect_reply(host, OP_READ_RESPONSE_ONLY, SYNDROME_ACK, 0);
+	host->region.access &= ~IBV_ACCESS_REMOTE_READ;
+	peer_send(host, 0, read);
+	expect_reply(host, OP_ACKNOWLEDGE, SYNDROME_ACCESS, 0);
+}
+
 static uint64_t add_at(struct host *host, uint32_t psn)
 {
 	peer_send(host, psn, addition);
@@ -240,6 +252,7 @@ int main(void)
 		CASE(a_duplicate_read_gets_no_more_than_the_original),
 		CASE(an_empty_read_or_write_needs_no_key_the_first_time_or_later),
 		CASE(a_replay_finds_that_its_key_was_withdrawn),
+		CASE(a_replay_finds_that_its_right_was_withdrawn),
 		CASE(a_duplicate_atomic_gets_the_saved_value_while_its_record_lasts),
 		CASE(a_duplicate_atomic_write_or_flush_is_only_answered),
 		CASE(an_atomic_does_not_overtake_a_read),
