@@ -3,6 +3,7 @@
 
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "common/cancel.h"
 #include "proto/grh.h"
 #include "proto/multicast.h"
 
@@ -140,4 +141,23 @@ void datagram_expire(struct timer *timer)
 
 	sender_dequeue(&qp->requester.sender);
 	requester_run(qp);
+}
+
+void datagrams_await(struct engine *engine, const struct qp *qp)
+{
+	const struct timespec pause = { .tv_nsec = 100 * NSEC_PER_USEC };
+	const uint64_t deadline = engine->hooks->now() + NSEC_PER_SEC;
+	int state = cancel_defer();
+
+	while (!engine->broken && engine->hooks->now() < deadline) {
+		bool waiting;
+
+		engine_enter(engine);
+		waiting = qp ? qp->requester.sender.queue != NULL : routes_hold_sends(engine);
+		engine_leave(engine);
+		if (!waiting)
+			break;
+		nanosleep(&pause, NULL);
+	}
+	cancel_restore(state);
 }

@@ -287,6 +287,11 @@ void requester_init(struct qp *qp);
 void requester_run(struct qp *qp);
 enum turn datagram_take_turn(struct sender *sender);
 void datagram_expire(struct timer *timer);
+/*
+ * Hardware sends a datagram at once, and programs count on that; here the first to a destination
+ * waits for its route. Without the lock, this waits a while for those of one QP, or else of all.
+ */
+void datagrams_await(struct engine *engine, const struct qp *qp);
 /* Copies part of a request's data into a payload; false on a bad key. */
 bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,
 		      uint32_t length);

@@ -5,8 +5,6 @@
 #include "client/engine/route.h"
 #include "client/verbs/memory.h"
 
-#define DATAGRAM_PATIENCE NSEC_PER_SEC
-
 struct channel {
 	struct ibv_comp_channel verbs;
 	struct event_queue queue;
@@ -169,27 +167,6 @@ static int move(struct context *context, struct verbs_cq *self, uint32_t size,
 	return 0;
 }
 
-/*
- * Hardware completes a datagram at once, so a program that has posted some counts them as in the
- * CQ. Here the first to a QP waits for its route, and would overrun a CQ that had shrunk meanwhile.
- */
-static void await_datagrams(struct engine *engine)
-{
-	const struct timespec pause = { .tv_nsec = 100 * NSEC_PER_USEC };
-	uint64_t deadline = monotonic_ns() + DATAGRAM_PATIENCE;
-
-	while (monotonic_ns() < deadline) {
-		bool held;
-
-		engine_enter(engine);
-		held = routes_hold_sends(engine);
-		engine_leave(engine);
-		if (!held)
-			return;
-		nanosleep(&pause, NULL);
-	}
-}
-
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	struct context *context = context_of(cq->context);
@@ -198,7 +175,8 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 	int error;
 
 	if (cqe < cq->cqe && !context->inherited)
-		await_datagrams(&context->engine);
+		/* Or they could overrun a CQ that had shrunk meanwhile. */
+		datagrams_await(&context->engine, NULL);
 	context_begin(context);
 	record_put_number(name_ring(context, self), USNIC_ATTR_CQE, (uint32_t)cqe);
 	error = context_call(context, USNIC_CMD_CQ_SET, &refusal);

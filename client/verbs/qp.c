@@ -286,6 +286,8 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	bool last;
 	int error;
 
+	if (qp->service == SERVICE_UD)
+		datagrams_await(qp->engine, qp);
 	context_begin(context);
 	error = check_destruction(context, verbs, &refusal);
 	last = !error && let_go(held, qp);

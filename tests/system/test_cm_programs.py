@@ -36,22 +36,6 @@ def converse(daemon, server_command, client_command):
     return [side.stdout for side in sides]
 
 
-def converse_until_in_step(daemon, command):
-    """perftest's sides meet, and then one listens while the other connects, with no retry.
-
-    On a busy host the request can come first, and is rightly rejected for want of a listener.
-    """
-    for _ in range(4):
-        try:
-            return converse(daemon, command, [*command, "127.0.0.1"])[1]
-        except AssertionError as error:
-            if "REJECTED; error: 8." not in str(error):
-                raise
-        daemon.clients.close()
-        wait_until(lambda: daemon.json("cm_id", "show") == [], "the server's ids to go")
-    return converse(daemon, command, [*command, "127.0.0.1"])[1]
-
-
 def assert_pings(daemon, listen_on, connect_to, *options):
     outputs = converse(
         daemon,
@@ -128,7 +112,7 @@ def test_rdma_server_and_client(daemon, names):
 )
 def test_perftest_through_the_connection_manager(daemon, program):
     command = *program.split(), "-R", "-F", "-n", 20, "-p", free_tcp_port()
-    client = converse_until_in_step(daemon, command)
+    _, client = converse(daemon, command, [*command, "127.0.0.1"])
     assert re.search(r"rdma_cm QPs\s*: ON", client)
     assert [row["#iterations"] for row in parse_table(client)] == [40 if "-q" in program else 20]
 

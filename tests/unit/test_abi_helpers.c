@@ -84,8 +84,6 @@ static void unsupported_calls_fail_in_their_own_convention(void **state)
 	(void)state;
 	assert_unsupported(ibv_import_device(-1) == NULL);
 	assert_unsupported(ibv_query_ece(NULL, NULL) == EOPNOTSUPP);
-	assert_unsupported(rdma_create_event_channel() == NULL);
-	assert_unsupported(rdma_create_id(NULL, NULL, NULL, RDMA_PS_TCP) == -1);
 	assert_unsupported(rsocket(AF_INET, SOCK_STREAM, 0) == -1);
 	assert_unsupported(efadv_query_device(NULL, NULL, 0) == EOPNOTSUPP);
 }

@@ -165,27 +165,6 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 }
 
 /*
- * Hardware sends a datagram at once, so programs post some and then destroy the QP. Here the first
- * to a destination waits for its route.
- */
-static void let_datagrams_leave(struct qp *qp)
-{
-	const struct timespec pause = { .tv_nsec = 100 * NSEC_PER_USEC };
-	const uint64_t deadline = monotonic_ns() + NSEC_PER_SEC;
-
-	while (monotonic_ns() < deadline) {
-		bool waiting;
-
-		engine_enter(qp->engine);
-		waiting = qp->requester.sender.queue && !qp->engine->broken;
-		engine_leave(qp->engine);
-		if (!waiting)
-			return;
-		nanosleep(&pause, NULL);
-	}
-}
-
-/*
  * Destruction waits for the program to acknowledge the object's events, from a thread that may
  * need the lock first. So the id lets go of the QP, and the lock is not held meanwhile.
  */
@@ -200,8 +179,6 @@ void rdma_destroy_qp(struct rdma_cm_id *rdma)
 	rdma->qp = NULL;
 	id->own_qpn = 0;
 	cm_unlock();
-	if (qp && qp->qp_type == IBV_QPT_UD)
-		let_datagrams_leave(qp_of(qp));
 	if (qp)
 		ibv_destroy_qp(qp);
 	drop_unused_cqs(id);
