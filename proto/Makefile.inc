@@ -24,6 +24,8 @@ proto_libproto_la_SOURCES = \
 	proto/queue.h \
 	proto/record.c \
 	proto/record.h \
+	proto/relay.h \
+	proto/roce.h \
 	proto/runtime.c \
 	proto/runtime.h \
 	proto/schema.c \

@@ -98,6 +98,8 @@ enum packet_flag {
 	PACKET_ACK_REQUEST = 1 << 1,
 	/* On a sequence NAK: nothing was lost, the responder was busy. It uses up no retry. */
 	PACKET_BUSY = 1 << 2,
+	/* From a wire: a router has marked it as having met congestion. */
+	PACKET_CONGESTED = 1 << 3,
 };
 
 enum syndrome {

@@ -105,6 +105,8 @@ struct engine {
 	struct event_queue events;
 	union ibv_gid gids[DEVICE_GIDS_MAX];
 	uint32_t port_mtu;
+	/* The device's interface; 0 if it has none, or none just now. */
+	uint32_t netdev_index;
 };
 
 /* engine_done() may follow even if this fails. */

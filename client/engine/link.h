@@ -45,6 +45,8 @@ struct link {
 	uint32_t id;
 	/* The largest payload, if that is more than an MTU. */
 	uint32_t segment_max;
+	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold. */
+	uint32_t window_bytes;
 
 	struct sender_queue responders;
 	struct sender_queue requesters;

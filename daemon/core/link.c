@@ -71,7 +71,7 @@ static void link_destroy(struct link *link, const struct context *going)
 static int enter(struct link *link, struct refusal *refusal)
 {
 	struct core *core = core_of(link->contexts[0]);
-	struct number_range range = { USNIC_LINK_SELF + 1, UINT32_MAX };
+	struct number_range range = { USNIC_LINK_SELF + 1, USNIC_LINK_WIRE - 1 };
 	int error = number_pick_from(&core->links, range, core->next_link_id, &link->id);
 
 	if (!error)

@@ -457,5 +457,7 @@ enum usnic_cm_written_event {
 
 /* The link from a context to itself, which needs nothing from the daemon. */
 #define USNIC_LINK_SELF 0
+/* The way to other hosts, over the sockets that came with the context. */
+#define USNIC_LINK_WIRE 0xffffffff
 
 #endif
