@@ -1,7 +1,8 @@
 # One non-recursive build: each folder adds its targets in its own Makefile.inc.
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/include $(LIBNL_CFLAGS)
+AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/include $(LIBNL_CFLAGS) \
+	$(LIBDEFLATE_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WERROR)
 
 bin_PROGRAMS =

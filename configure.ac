@@ -17,6 +17,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 PKG_CHECK_MODULES([LIBNL], [libnl-3.0 libnl-genl-3.0])
 PKG_CHECK_MODULES([LIBNL_ROUTE], [libnl-route-3.0])
+PKG_CHECK_MODULES([LIBDEFLATE], [libdeflate])
 PKG_CHECK_MODULES([LIBEVENT], [libevent])
 PKG_CHECK_MODULES([LIBSYSTEMD], [libsystemd])
 PKG_CHECK_MODULES([INIH], [inih])

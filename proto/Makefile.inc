@@ -1,5 +1,5 @@
 noinst_LTLIBRARIES += proto/libproto.la
-proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS)
+proto_libproto_la_LIBADD = common/libcommon.la $(LIBNL_LIBS) $(LIBDEFLATE_LIBS)
 proto_libproto_la_SOURCES = \
 	proto/access.h \
 	proto/counter_list.h \
@@ -10,6 +10,8 @@ proto_libproto_la_SOURCES = \
 	proto/flush.h \
 	proto/grh.c \
 	proto/grh.h \
+	proto/icrc.c \
+	proto/icrc.h \
 	proto/link.h \
 	proto/multicast.h \
 	proto/packet.c \
@@ -25,6 +27,7 @@ proto_libproto_la_SOURCES = \
 	proto/record.c \
 	proto/record.h \
 	proto/relay.h \
+	proto/roce.c \
 	proto/roce.h \
 	proto/runtime.c \
 	proto/runtime.h \

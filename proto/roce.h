@@ -17,6 +17,11 @@ enum {
 	/* What a frame can have beside its payload. */
 	ROCE_HEADERS_MAX = 48,
 	ROCE_TRAILER_MAX = 7,
+	/* With the largest MTU. */
+	ROCE_FRAME_MAX = ROCE_HEADERS_MAX + 4096 + ROCE_TRAILER_MAX,
+	/* Every frame starts with the one and ends with the other. */
+	ROCE_BTH_SIZE = 12,
+	ROCE_ICRC_SIZE = 4,
 	/* A congestion notification, which has only a QPN. */
 	OPCODE_CNP = 0x81,
 };
@@ -32,7 +37,7 @@ struct roce_envelope {
 
 enum roce_verdict {
 	ROCE_GOOD,
-	/* Cut short, or with an unknown version or opcode. */
+	/* Cut short, too long, or with an unknown version or opcode. */
 	ROCE_MALFORMED,
 	ROCE_BAD_ICRC,
 	ROCE_BAD_PKEY,

@@ -1,0 +1,12 @@
+/* The invariant CRC that ends a RoCEv2 frame. Sizes here leave it out, and are multiples of 4. */
+#ifndef PROTO_ICRC_H
+#define PROTO_ICRC_H
+
+#include "proto/roce.h"
+
+uint32_t icrc_compute(const char *frame, size_t size, const struct roce_envelope *envelope);
+
+/* Whether the ICRC is right: for IPv4, with any id, which is then left in the envelope. */
+bool icrc_verify(const char *frame, size_t size, struct roce_envelope *envelope, uint32_t icrc);
+
+#endif
