@@ -11,6 +11,7 @@ import pytest
 from support import CURRENT_USER, Daemon, Paths, Processes, User, cmocka, ordinary_user
 from support.configured import Configured
 from support.daemon import make_runtime_dir
+from support.hosts import WAYS_IN, Network
 from support.paths import SOURCE_DIR
 from support.process import Word
 from support.sanitizers import Sanitizers
@@ -118,3 +119,19 @@ def daemon(request: pytest.FixtureRequest, start_daemon: Callable[..., Daemon]) 
 def configured(runtime_dir: Path, start_daemon: Callable[..., Daemon]) -> Configured:
     """Its files are where every user can read them."""
     return Configured(runtime_dir, start_daemon)
+
+
+@pytest.fixture
+def network(paths: Paths) -> Iterator[Network]:
+    """A bridge with no host on it yet. The test fails unless each host's daemon stops cleanly."""
+    if CURRENT_USER.uid != 0:
+        pytest.skip("needs root")
+    made = Network(paths)
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=WAYS_IN)
+def way_in(request: pytest.FixtureRequest) -> str:
+    """Run the test once for each value of `steering` that names a way in."""
+    return str(request.param)

@@ -28,8 +28,8 @@ def free_tcp_port() -> int:
     raise RuntimeError("no TCP port is free")
 
 
-def _is_listening(port: int) -> bool:
-    for table in Path("/proc/net").glob("tcp*"):
+def _is_listening(port: int, tables: Path) -> bool:
+    for table in tables.glob("tcp*"):
         for line in table.read_text().splitlines()[1:]:
             _, local, _, state, *_ = line.split()
             if state == TCP_LISTEN and local.endswith(f":{port:04X}"):
@@ -37,11 +37,11 @@ def _is_listening(port: int) -> bool:
     return False
 
 
-def wait_for_listen(port: int, server: Process) -> None:
+def wait_for_listen(port: int, server: Process, tables: Path = Path("/proc/net")) -> None:
     """Wait until `server` listens. Connecting to find out would use up its one accept."""
 
     def listening() -> bool:
         server.require_running()
-        return _is_listening(port)
+        return _is_listening(port, tables)
 
     wait_until(listening, f"a listener on TCP port {port}")
