@@ -23,6 +23,7 @@ INTERFACE = "eth0"
 BRIDGE = "br0"
 ROCE_PORT = 4791
 WAYS_IN = ("tc", "relay")
+GID = "<the index of the GID>"
 # Large enough for a path MTU of 4096.
 JUMBO = 4200
 OFFLOADS = ("tx", "rx", "sg", "tso", "gso", "gro", "tx-udp-segmentation")
@@ -229,11 +230,19 @@ class Network:
 def start_between(
     server: Host, client: Host, command: Sequence[Word], family: int = 4
 ) -> tuple[Process, Process]:
-    """Start both sides of a program that takes `-p PORT [HOST]` and meets over TCP."""
+    """Start both sides of a program that takes `-p PORT [HOST]` and meets over TCP.
+
+    Each side gets its GID index of `family` in place of GID. Stock programs meet over IPv4 alone.
+    """
     port = free_tcp_port()
-    listener = server.daemon.popen(*command, "-p", port)
+
+    def start(host: Host, *peer: str) -> Process:
+        words = [host.gid_index(family) if word == GID else word for word in command]
+        return host.daemon.popen(*words, "-p", port, *peer)
+
+    listener = start(server)
     wait_for_listen(port, listener, Path(f"/proc/{server.pid}/net"))
-    return listener, client.daemon.popen(*command, "-p", port, server.address(family))
+    return listener, start(client, server.ipv4)
 
 
 def run_between(
