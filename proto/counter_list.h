@@ -74,6 +74,14 @@
 	  "Packets dropped for not coming from their QP's peer") \
 	X(DROP_WRONG_QKEY, "drop_wrong_qkey", "usnic_wrong_qkey_drops_total", \
 	  "Datagrams dropped for a wrong Q_Key") \
+	X(NP_ECN_MARKED_ROCE_PACKETS, "np_ecn_marked_roce_packets", "node_infiniband_np_ecn_marked_roce_packets_received_total", \
+	  "Packets received with a congestion mark") \
+	X(NP_CNP_SENT, "np_cnp_sent", "node_infiniband_np_cnp_packets_sent_total", \
+	  "Congestion notifications sent") \
+	X(RP_CNP_HANDLED, "rp_cnp_handled", "node_infiniband_rp_cnp_packets_handled_total", \
+	  "Congestion notifications received") \
+	X(LOSS_PROBES, "loss_probes", "usnic_loss_probes_total", \
+	  "Probes sent because a response was late") \
 	X(DOORBELLS, "doorbells", "usnic_doorbells_total", \
 	  "System calls made to wake a peer")
 /* clang-format on */

@@ -77,6 +77,9 @@ struct qp_header {
 	uint32_t msn;
 	/* union qp_error_word. */
 	_Atomic uint64_t error;
+	/* Of a reliable QP on a wire, in bytes and microseconds; 0 until they are known. */
+	uint32_t send_window;
+	uint32_t rtt_us;
 
 	_Alignas(CACHE_LINE) uint64_t counters[COUNTER_ROOM];
 };

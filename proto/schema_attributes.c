@@ -116,6 +116,8 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(QP_GENERATION, "generation", U32, "Grows at each move to RESET"),
 	ATTRIBUTE(RQ_PSN, "rq-psn", U32, "Next PSN expected"),
 	ATTRIBUTE(SQ_PSN, "sq-psn", U32, "Next PSN to send"),
+	ATTRIBUTE(SEND_WINDOW, "send_window", U32, "Bytes that may be in flight on a wire"),
+	ATTRIBUTE(RTT_US, "rtt_us", U32, "Smoothed round-trip time on a wire, in microseconds"),
 	ATTRIBUTE(PATH_MIG_STATE, "path-mig-state", U32, "Path migration state",
 		  ENUM(migration_states)),
 	ATTRIBUTE(SEND_CQN, "send_cqn", U32, "CQ of the send queue"),

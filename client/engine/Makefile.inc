@@ -3,6 +3,8 @@ noinst_LTLIBRARIES += client/engine/libengine.la
 client_engine_libengine_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
 client_engine_libengine_la_SOURCES = \
 	client/engine/completer.c \
+	client/engine/congestion.c \
+	client/engine/congestion.h \
 	client/engine/copy.c \
 	client/engine/copy.h \
 	client/engine/cq.c \

@@ -325,6 +325,10 @@ static void describe_qp(const struct view *view)
 	put_reference(view, A(SEND_CQN), qp->send_cq);
 	put_reference(view, A(RECV_CQN), qp->recv_cq);
 	put_qp_attributes(view, &qp->attributes);
+	if (header.send_window)
+		put(view, A(SEND_WINDOW), header.send_window);
+	if (header.rtt_us)
+		put(view, A(RTT_US), header.rtt_us);
 	put_groups(view, qp);
 	snapshot_qp(qp, view->record);
 }
