@@ -12,6 +12,9 @@ daemon_core_libcore_la_SOURCES += \
 	daemon/cm/group.h \
 	daemon/cm/ib.c \
 	daemon/cm/ib.h \
+	daemon/cm/ib_internal.h \
+	daemon/cm/ib_receive.c \
+	daemon/cm/ib_send.c \
 	daemon/cm/ib_states.c \
 	daemon/cm/ib_states.h \
 	daemon/cm/id.c \
