@@ -40,6 +40,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/mw.h \
 	daemon/core/multicast.c \
 	daemon/core/multicast.h \
+	daemon/core/netdev.c \
+	daemon/core/netdev.h \
 	daemon/core/notice.c \
 	daemon/core/notice.h \
 	daemon/core/number.c \
@@ -71,8 +73,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/xrcd.h
 
 sbin_PROGRAMS += daemon/usnicd
-daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS) $(LIBSYSTEMD_CFLAGS)
-daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS) $(LIBSYSTEMD_LIBS)
+daemon_usnicd_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"' $(LIBEVENT_CFLAGS) $(LIBSYSTEMD_CFLAGS) $(LIBNL_ROUTE_CFLAGS)
+daemon_usnicd_LDADD = daemon/core/libcore.la $(LIBEVENT_LIBS) $(LIBSYSTEMD_LIBS) $(LIBNL_ROUTE_LIBS)
 daemon_usnicd_SOURCES = \
 	daemon/api/channel.c \
 	daemon/api/channel.h \
@@ -115,6 +117,8 @@ daemon_usnicd_SOURCES = \
 	daemon/main.c \
 	daemon/metrics.c \
 	daemon/metrics.h \
+	daemon/net/interface.c \
+	daemon/net/interface.h \
 	daemon/options.c \
 	daemon/options.h \
 	daemon/services.c \

@@ -6,6 +6,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/policy.h"
+#include "daemon/core/settings.h"
 #include "daemon/options.h"
 
 enum config_netlink {

@@ -10,6 +10,7 @@
 #include "daemon/config.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
+#include "daemon/net/interface.h"
 
 enum {
 	EXIT_USAGE = 2,
@@ -96,10 +97,9 @@ static int start(struct daemon *daemon, struct refusal *refusal)
 {
 	int error = core_init(&daemon->core, daemon->instance.record_path, refusal);
 
-	if (!error)
-		error = config_apply(&daemon->core, daemon->config, refusal);
 	if (error)
 		return error;
+	daemon->core.read_interface = interface_read;
 	daemon->loop = event_base_new();
 	if (!daemon->loop)
 		return refuse(refusal, -ENOMEM, "cannot make the event loop");
@@ -108,6 +108,9 @@ static int start(struct daemon *daemon, struct refusal *refusal)
 		if (!signal_events[i] || evsignal_add(signal_events[i], NULL) < 0)
 			return refuse(refusal, -ENOMEM, "cannot watch for signals");
 	}
+	error = config_apply(&daemon->core, daemon->config, refusal);
+	if (error)
+		return error;
 	error = server_create(daemon->loop, &daemon->core, &daemon->instance,
 			      daemon->options.idle_seconds, &daemon->server, refusal);
 	return error ? error : services_start(daemon, refusal);
@@ -138,10 +141,11 @@ static void stop(struct daemon *daemon)
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		if (signal_events[i])
 			event_free(signal_events[i]);
+	/* The devices' ports are on the loop. */
+	core_done(&daemon->core);
 	if (daemon->loop)
 		event_base_free(daemon->loop);
 	libevent_global_shutdown();
-	core_done(&daemon->core);
 }
 
 static int run(struct daemon *daemon, struct refusal *refusal)

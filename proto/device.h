@@ -31,6 +31,7 @@ enum {
 enum port_physical_state {
 	PORT_PHYS_POLLING = 2,
 	PORT_PHYS_DISABLED = 3,
+	PORT_PHYS_TRAINING = 4,
 	PORT_PHYS_LINK_UP = 5,
 };
 

@@ -17,7 +17,7 @@
 	A(MAX_SEND_WR), A(MAX_RECV_WR), A(MAX_SEND_SGE), A(MAX_RECV_SGE), A(MAX_INLINE_DATA)
 #define DEVICE_SETTINGS                                                                            \
 	A(DEV_TYPE), A(MAX_VF), A(WQ_PER_VF), A(RQ_PER_VF), A(CQ_PER_VF), A(INTR_PER_VF),          \
-		A(VENDOR_ID), A(PART_ID)
+		A(VENDOR_ID), A(PART_ID), A(NETDEV_NAME), A(STEERING), A(OTHER_NAMESPACES)
 #define CM(word, text, ...)                                                                        \
 	{                                                                                          \
 		.name = word, .summary = text, .flags = SCHEMA_CONNECTION | SCHEMA_SESSION,        \

@@ -15,6 +15,13 @@ const struct schema_name schema_device_types[] = {
 	{ 0, NULL },
 };
 
+const struct schema_name schema_steerings[] = {
+	{ USNIC_STEERING_AUTO, "auto" },
+	{ USNIC_STEERING_TC, "tc" },
+	{ USNIC_STEERING_RELAY, "relay" },
+	{ 0, NULL },
+};
+
 const struct schema_name schema_node_types[] = {
 	{ IBV_NODE_CA, "ca" },
 	{ IBV_NODE_RNIC, "rnic" },
@@ -34,6 +41,7 @@ const struct schema_name schema_port_states[] = {
 const struct schema_name schema_physical_states[] = {
 	{ PORT_PHYS_POLLING, "POLLING" },
 	{ PORT_PHYS_DISABLED, "DISABLED" },
+	{ PORT_PHYS_TRAINING, "TRAINING" },
 	{ PORT_PHYS_LINK_UP, "LINK_UP" },
 	{ 0, NULL },
 };

@@ -23,17 +23,19 @@ static int put_device(const char *name, struct record *request, struct refusal *
 static int put_setting(const char *key, const char *value, struct record *request,
 		       struct refusal *refusal)
 {
-	enum usnic_attribute attribute;
+	struct setting_value setting;
 	struct refusal cause;
-	uint32_t number;
 
 	if (!value)
 		return refuse(refusal, -EINVAL, "%s needs a value", key);
-	if (settings_parse(key, value, &attribute, &number, &cause))
+	if (settings_parse(key, value, &setting, &cause))
 		return refuse(refusal, -EINVAL, "%.64s: %s", key, cause.text);
-	if (field_find(record_root(request), attribute))
+	if (field_find(record_root(request), setting.attribute))
 		return refuse(refusal, -EINVAL, "%s is given twice", key);
-	record_put_number(request, attribute, number);
+	if (schema_attributes[setting.attribute].type == SCHEMA_TEXT)
+		record_put_text(request, setting.attribute, setting.text);
+	else
+		record_put_number(request, setting.attribute, setting.number);
 	return 0;
 }
 

@@ -101,6 +101,7 @@ static int create(struct context *context, struct refusal *refusal)
 
 	context->engine.counters = ((struct context_page *)page)->counters;
 	context->engine.port_mtu = context->device.mtu;
+	context->engine.netdev_index = context->device.netdev_index;
 	for (size_t i = 0; i < DEVICE_GIDS_MAX; i++)
 		context->engine.gids[i] = context->device.gids[i].gid;
 	notice_ask_next(context);

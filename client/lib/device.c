@@ -49,6 +49,7 @@ static void decode(const struct field *object, struct device_info *info)
 		.port_state = field_number(object, USNIC_ATTR_PORT_STATE, IBV_PORT_DOWN),
 		.physical_state =
 			field_number(object, USNIC_ATTR_PORT_PHYS_STATE, PORT_PHYS_DISABLED),
+		.netdev_index = field_number(object, USNIC_ATTR_NETDEV_INDEX, 0),
 		.mtu = mtu_to_bytes(mtu_from_bytes(field_number(object, USNIC_ATTR_ACTIVE_MTU, 0))),
 	};
 	copy_text(info->name, sizeof(info->name), object, USNIC_ATTR_DEV_NAME);

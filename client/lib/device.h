@@ -27,6 +27,8 @@ struct device_info {
 	uint32_t physical_state;
 	/* In bytes. */
 	uint32_t mtu;
+	/* 0 if the device has no interface, or none just now. */
+	uint32_t netdev_index;
 	/* An entry that is all zero is unused. */
 	struct device_gid gids[DEVICE_GIDS_MAX];
 };

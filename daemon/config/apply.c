@@ -14,6 +14,13 @@ static const struct config_device *entry_for(const struct config *config,
 	return NULL;
 }
 
+static int blame(const struct config_device *entry, int error, const struct refusal *cause,
+		 struct refusal *refusal)
+{
+	return refuse(refusal, error, "%s: [device %s]: %s",
+		      entry->place ? entry->place : "built in", entry->settings.name, cause->text);
+}
+
 static int prepare_device(struct device *device, const struct config *config,
 			  struct refusal *refusal)
 {
@@ -30,10 +37,7 @@ static int prepare_device(struct device *device, const struct config *config,
 	if (!entry)
 		return 0;
 	error = device_prepare_change(device, &entry->settings, &cause);
-	if (error)
-		return refuse(refusal, error, "%s: [device %s]: %s",
-			      entry->place ? entry->place : "built in", name, cause.text);
-	return 0;
+	return error ? blame(entry, error, &cause, refusal) : 0;
 }
 
 static int add_devices(struct core *core, const struct config *config, struct refusal *refusal)
@@ -45,16 +49,43 @@ static int add_devices(struct core *core, const struct config *config, struct re
 
 	for (size_t i = 0; i < config->device_count && !error; i++) {
 		const struct device_settings *settings = &config->devices[i].settings;
-		struct device *device;
+		struct device *device = device_find(core, settings->name, NULL);
+		struct refusal cause;
 
-		if (!device_find(core, settings->name, NULL))
-			error = device_create(core, settings, &device, refusal);
+		error = device ? device_take_hold(device, settings, &cause)
+			       : device_create(core, settings, &device, &cause);
+		if (error)
+			error = blame(&config->devices[i], error, &cause, refusal);
 	}
 	for (object = TAILQ_FIRST(&tracker->by_age); error && object; object = next) {
 		next = TAILQ_NEXT(object, by_age);
 		if (object->serial > last_old)
 			device_destroy(object->device);
 	}
+	return error;
+}
+
+/* Every interface that changes hands is free before any is taken, and again before going back. */
+static int place_devices(struct core *core, const struct config *config, struct refusal *refusal)
+{
+	const struct tracker *tracker = &core->trackers[SCHEMA_DEV];
+	struct tracked *object;
+	int error;
+
+	TAILQ_FOREACH(object, &tracker->by_age, by_age) {
+		const struct config_device *entry = entry_for(config, object->device);
+
+		if (entry || object->device->configured)
+			device_let_go(object->device, entry ? &entry->settings : NULL);
+	}
+	error = add_devices(core, config, refusal);
+	if (!error)
+		return 0;
+	TAILQ_FOREACH(object, &tracker->by_age, by_age)
+		if (object->device->moving)
+			netdev_detach(object->device);
+	TAILQ_FOREACH(object, &tracker->by_age, by_age)
+		device_undo_change(object->device);
 	return error;
 }
 
@@ -81,7 +112,7 @@ int config_apply(struct core *core, const struct config *config, struct refusal 
 		if (!error)
 			error = prepare_device(object->device, config, refusal);
 	if (!error)
-		error = add_devices(core, config, refusal);
+		error = place_devices(core, config, refusal);
 	if (error) {
 		policy_done(&policy);
 		return error;

@@ -170,14 +170,13 @@ static int set_device(struct loader *loader, const char *key, const char *value,
 		      struct refusal *refusal)
 {
 	struct config_device *device = &loader->config->devices[loader->subject];
-	enum usnic_attribute attribute;
-	uint32_t number;
-	int error = settings_parse(key, value, &attribute, &number, refusal);
+	struct setting_value setting;
+	int error = settings_parse(key, value, &setting, refusal);
 
 	if (!error)
-		error = device_settings_set(&device->settings, attribute, number, refusal);
+		error = device_settings_set(&device->settings, &setting, refusal);
 	if (!error)
-		error = set_once(loader, attribute, refusal);
+		error = set_once(loader, setting.attribute, refusal);
 	return error ? error : note_place(loader, refusal);
 }
 
@@ -353,6 +352,14 @@ static int finish_devices(struct config *config, struct refusal *refusal)
 		if (error)
 			return refuse(refusal, error, "%s: [device %s]: %s", device->place,
 				      device->settings.name, cause.text);
+		for (size_t j = 0; j < i && device->settings.netdev[0]; j++)
+			if (strcmp(config->devices[j].settings.netdev, device->settings.netdev) ==
+			    0)
+				return refuse(
+					refusal, -EINVAL,
+					"%s: [device %s]: the interface %s already has a device, %s",
+					device->place, device->settings.name,
+					device->settings.netdev, config->devices[j].settings.name);
 	}
 	return config->device_count ? 0 : add_device(config, &device_defaults, refusal);
 }

@@ -1,6 +1,7 @@
 #include "daemon/core/admin.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "daemon/core/device.h"
 #include "daemon/core/qp.h"
@@ -38,15 +39,33 @@ static int take_settings(struct device_settings *settings, const struct field *r
 	const struct field *field;
 
 	record_for_each(field, request) {
+		const struct setting_value value = { field->attribute, field->number,
+						     field_data(request, field->attribute) };
 		int error = 0;
 
 		if (field->attribute != USNIC_ATTR_DEV_NAME)
-			error = device_settings_set(settings, field->attribute, field->number,
-						    refusal);
+			error = device_settings_set(settings, &value, refusal);
 		if (error)
 			return error;
 	}
 	return 0;
+}
+
+/* Only the configuration may name an interface that has yet to appear; here it is a slip. */
+static int check_interface(const struct core *core, const struct device_settings *settings,
+			   const struct device_settings *old, struct refusal *refusal)
+{
+	struct interface interface = { 0 };
+	int error = 0;
+
+	if (!settings->netdev[0] || strcmp(settings->netdev, old->netdev) == 0)
+		return 0;
+	if (core->read_interface)
+		error = core->read_interface(settings->netdev, 0, &interface, refusal);
+	if (!error && !interface.index)
+		return refuse(refusal, -ENXIO, "there is no network interface %s",
+			      settings->netdev);
+	return error;
 }
 
 int admin_device_add(struct core *core, const struct field *request, const struct caller *caller,
@@ -61,6 +80,8 @@ int admin_device_add(struct core *core, const struct field *request, const struc
 					     refusal);
 	if (!error)
 		error = take_settings(&settings, request, refusal);
+	if (!error)
+		error = check_interface(core, &settings, &device_defaults, refusal);
 	return error ? error : device_create(core, &settings, &device, refusal);
 }
 
@@ -76,8 +97,16 @@ int admin_device_set(struct core *core, const struct field *request, const struc
 	settings = device->settings;
 	error = take_settings(&settings, request, refusal);
 	if (!error)
-		error = device_prepare_change(device, &settings, refusal);
+		error = check_interface(core, &settings, &device->settings, refusal);
 	if (!error)
+		error = device_prepare_change(device, &settings, refusal);
+	if (error)
+		return error;
+	device_let_go(device, &settings);
+	error = device_take_hold(device, &settings, refusal);
+	if (error)
+		device_undo_change(device);
+	else
 		device_change(device, &settings);
 	return error;
 }

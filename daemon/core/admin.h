@@ -16,7 +16,8 @@ struct caller {
 
 /*
  * These three are for administrators: -EPERM. They need DEV_NAME, and the first two take DEV_TYPE,
- * MAX_VF, WQ_PER_VF, RQ_PER_VF, CQ_PER_VF, INTR_PER_VF, VENDOR_ID and PART_ID.
+ * MAX_VF, WQ_PER_VF, RQ_PER_VF, CQ_PER_VF, INTR_PER_VF, VENDOR_ID, PART_ID, NETDEV_NAME, STEERING
+ * and OTHER_NAMESPACES. -ENXIO if there is no such interface; -EADDRINUSE if it is taken.
  */
 
 /* -EEXIST if the name is taken. */

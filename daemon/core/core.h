@@ -3,6 +3,7 @@
 #define DAEMON_CORE_CORE_H
 
 #include "daemon/core/multicast.h"
+#include "daemon/core/netdev.h"
 #include "daemon/core/policy.h"
 #include "daemon/core/restrack.h"
 
@@ -22,6 +23,10 @@ struct core {
 	LIST_HEAD(, core_listener) listeners;
 	/* Hears when a device comes or goes. NULL if there is no connection manager. */
 	struct cm *cm;
+	/* Set before the first device is made. Without them there are no interfaces and no ports.
+	 */
+	interface_reader *read_interface;
+	struct port_hooks port_hooks;
 };
 
 int core_init(struct core *core, const char *record_path, struct refusal *refusal);

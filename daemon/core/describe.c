@@ -56,6 +56,11 @@ static void put_gid(const struct view *view, uint32_t index)
 
 static void describe_device(const struct view *view)
 {
+	static const enum port_physical_state physical_states[] = {
+		[IBV_PORT_DOWN] = PORT_PHYS_DISABLED,
+		[IBV_PORT_INIT] = PORT_PHYS_TRAINING,
+		[IBV_PORT_ACTIVE] = PORT_PHYS_LINK_UP,
+	};
 	const struct device *device = view->device;
 	const struct device_settings *settings = &device->settings;
 
@@ -64,9 +69,15 @@ static void describe_device(const struct view *view)
 	record_put_text(view->record, A(FW_VERSION), PACKAGE_VERSION);
 	put(view, A(NODE_GUID), device->guid);
 	put(view, A(SYS_IMAGE_GUID), device->guid);
-	put(view, A(PORT_STATE), IBV_PORT_ACTIVE);
-	put(view, A(PORT_PHYS_STATE), PORT_PHYS_LINK_UP);
+	put(view, A(PORT_STATE), device->port_state);
+	put(view, A(PORT_PHYS_STATE), physical_states[device->port_state]);
 	put(view, A(ACTIVE_MTU), device->active_mtu);
+	if (settings->netdev[0]) {
+		record_put_text(view->record, A(NETDEV_NAME), device->netdev_name);
+		put(view, A(NETDEV_INDEX), device->netdev_index);
+		put(view, A(STEERING), settings->steering);
+		put(view, A(OTHER_NAMESPACES), settings->other_namespaces);
+	}
 	if (!view->details)
 		return;
 	put(view, A(VENDOR_ID), settings->vendor_id);
@@ -81,7 +92,8 @@ static void describe_device(const struct view *view)
 	put(view, A(MAX_MR), device_limit(device, SCHEMA_MR));
 	put(view, A(MAX_PD), device_limit(device, SCHEMA_PD));
 	for (uint32_t index = 0; index < device->gids.count; index++)
-		put_gid(view, index);
+		if (gid_table_at(&device->gids, index))
+			put_gid(view, index);
 }
 
 static void describe_counts(const struct view *view)

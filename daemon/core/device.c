@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,30 +28,23 @@ const struct device_settings device_defaults = {
 		   [USNIC_POOL_INTR] = 16 },
 };
 
-/* FNV-1a. */
-static uint64_t hash_text(uint64_t hash, const char *text)
+void device_save(struct device *device)
 {
-	do
-		hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-	while (*text++);
-	return hash;
-}
+	const struct device_settings *settings = &device->settings;
+	struct ledger_entry entry = { .device = {
+					      .type = settings->type,
+					      .vendor_id = settings->vendor_id,
+					      .part_id = settings->part_id,
+					      .vfs = settings->vfs,
+					      .guid = device->guid,
+					      .steering = settings->steering,
+					      .other_namespaces = settings->other_namespaces,
+				      } };
 
-/* A locally administered EUI-64 that stays the same from one daemon to the next. */
-static uint64_t guid_for(const char *name)
-{
-	char host[HOST_NAME_MAX + 1] = "";
-	uint64_t hash;
-
-	(void)gethostname(host, sizeof(host) - 1);
-	hash = hash_text(hash_text(UINT64_C(0xcbf29ce484222325), host), name);
-	return UINT64_C(0x02) << 56 | hash >> 8;
-}
-
-static void save(struct device *device)
-{
-	restrack_save(&device->tracked,
-		      &(struct ledger_entry){ .device = { device->settings, device->guid } });
+	memcpy(entry.device.name, settings->name, sizeof(entry.device.name));
+	memcpy(entry.device.slots, settings->slots, sizeof(entry.device.slots));
+	memcpy(entry.device.netdev, settings->netdev, sizeof(entry.device.netdev));
+	restrack_save(&device->tracked, &entry);
 }
 
 static int build(struct device *device, struct refusal *refusal)
@@ -62,8 +54,8 @@ static int build(struct device *device, struct refusal *refusal)
 	device->vfs = calloc(device->settings.vfs, sizeof(*device->vfs));
 	if (!device->vfs)
 		return refuse(refusal, -ENOMEM, "there is no memory for the device's VFs");
-	error = gid_table_fill(&device->gids, device->guid, refusal);
-	return error ? error : restrack_add(&device->tracked, refusal);
+	error = restrack_add(&device->tracked, refusal);
+	return error ? error : netdev_attach(device, refusal);
 }
 
 void device_fold_name(struct device_settings *settings)
@@ -89,16 +81,14 @@ int device_create(struct core *core, const struct device_settings *settings,
 		.tracked = { .type = SCHEMA_DEV, .device = device },
 		.core = core,
 		.settings = *settings,
-		.active_mtu = mtu_to_bytes(IBV_MTU_4096),
 	};
 	device_fold_name(&device->settings);
-	device->guid = guid_for(device->settings.name);
 	error = build(device, refusal);
 	if (error) {
 		device_destroy(device);
 		return error;
 	}
-	save(device);
+	device_save(device);
 	event_created(&device->tracked);
 	cm_device_added(core->cm, device);
 	*ret_device = device;
@@ -111,6 +101,7 @@ void device_destroy(struct device *device)
 		return;
 	cm_device_removing(device->core->cm, device);
 	event_removed(&device->tracked);
+	netdev_detach(device);
 	restrack_remove(&device->tracked);
 	free(device->vfs);
 	free(device);
@@ -125,6 +116,11 @@ int device_prepare_change(struct device *device, const struct device_settings *s
 
 	if (error)
 		return error;
+	if (netdev_differs(device, settings) &&
+	    (device->counts[SCHEMA_CTX] || device->counts[SCHEMA_CM_ID]))
+		return refuse(refusal, -EBUSY,
+			      "netdev and steering cannot change while programs have %s open",
+			      old->name);
 	if (device->counts[SCHEMA_VF] &&
 	    memcmp(old->slots, settings->slots, sizeof(old->slots)) != 0)
 		return refuse(
@@ -146,12 +142,45 @@ int device_prepare_change(struct device *device, const struct device_settings *s
 	return 0;
 }
 
+void device_let_go(struct device *device, const struct device_settings *settings)
+{
+	if (settings ? !netdev_differs(device, settings) : !device->attached)
+		return;
+	device->moving = true;
+	device->former_settings = device->settings;
+	netdev_detach(device);
+}
+
+int device_take_hold(struct device *device, const struct device_settings *settings,
+		     struct refusal *refusal)
+{
+	if (!device->moving)
+		return 0;
+	device->settings = *settings;
+	return netdev_attach(device, refusal);
+}
+
+void device_undo_change(struct device *device)
+{
+	if (!device->moving)
+		return;
+	device->moving = false;
+	netdev_detach(device);
+	device->settings = device->former_settings;
+	/* Someone took the port in the moment for which it was free. */
+	if (netdev_attach(device, NULL)) {
+		device->port_state = IBV_PORT_DOWN;
+		event_port_changed(device);
+	}
+}
+
 void device_change(struct device *device, const struct device_settings *settings)
 {
-	if (memcmp(&device->settings, settings, sizeof(*settings)) == 0)
+	if (!device->moving && memcmp(&device->settings, settings, sizeof(*settings)) == 0)
 		return;
+	device->moving = false;
 	device->settings = *settings;
-	save(device);
+	device_save(device);
 	event_port_changed(device);
 }
 
@@ -163,7 +192,8 @@ void devices_learn_addresses(struct core *core)
 	if (getifaddrs(&addresses) < 0)
 		return;
 	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
-		gid_table_extend(&object->device->gids, addresses);
+		if (!object->device->settings.netdev[0])
+			gid_table_extend(&object->device->gids, addresses);
 	freeifaddrs(addresses);
 }
 

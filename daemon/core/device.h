@@ -19,10 +19,24 @@ struct device {
 	struct device_settings settings;
 	/* Whether the configuration names it, so that it goes when that no longer does. */
 	bool configured;
+	/* Between device_let_go() and the end of the change, and the settings to go back to. */
+	bool moving;
+	struct device_settings former_settings;
+
+	/* From here to the GIDs, netdev.c writes. Whether it has a netdev, and the port is open. */
+	bool attached;
+	/* 0 while the interface is gone. Its name differs from the setting after a rename. */
+	uint32_t netdev_index;
+	char netdev_name[IF_NAMESIZE];
+	uint32_t carrier_changes;
+	enum ibv_port_state port_state;
 	uint64_t guid;
 	/* In bytes. */
 	uint32_t active_mtu;
 	struct gid_table gids;
+
+	/* Belongs to the core's port hooks. */
+	struct port *port;
 	uint32_t counts[SCHEMA_OBJECT_COUNT];
 	/* The root of its accounts. */
 	struct account account;
@@ -46,10 +60,21 @@ void device_destroy(struct device *device);
 /* -EBUSY if the settings would take away what is in use. Nothing that shows is changed. */
 int device_prepare_change(struct device *device, const struct device_settings *settings,
 			  struct refusal *refusal);
-/* The settings must just have been prepared. */
+/*
+ * After that, a change of interface or steering takes two steps, so that devices can swap; both do
+ * nothing for any other change. NULL settings mean that the device is to go. One of the two
+ * functions after them, or device_destroy(), must follow.
+ */
+void device_let_go(struct device *device, const struct device_settings *settings);
+int device_take_hold(struct device *device, const struct device_settings *settings,
+		     struct refusal *refusal);
+void device_undo_change(struct device *device);
 void device_change(struct device *device, const struct device_settings *settings);
 
-/* Adds the host's new addresses to each GID table, if they can be listed. */
+/* Writes the device's entry in the daemon's record. */
+void device_save(struct device *device);
+
+/* Adds the host's new addresses, if they can be listed, to each device that has no netdev. */
 void devices_learn_addresses(struct core *core);
 
 /* NULL, with a sentence, if there is none. */

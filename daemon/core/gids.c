@@ -5,6 +5,18 @@
 #include <stdio.h>
 #include <string.h>
 
+enum {
+	INDEX_LINK_LOCAL,
+	INDEX_IPV4,
+	INDEX_OTHERS,
+};
+
+static struct in6_addr link_local_gid(uint64_t guid)
+{
+	return (struct in6_addr){ .s6_addr32 = { htonl(0xfe800000), 0, htonl(guid >> 32),
+						 htonl((uint32_t)guid) } };
+}
+
 static struct in6_addr mapped_gid(in_addr_t address)
 {
 	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address } };
@@ -24,10 +36,17 @@ static int gid_of(const struct ifaddrs *interface, struct in6_addr *ret_gid)
 	return address->sa_family;
 }
 
+const struct in6_addr *gid_table_at(const struct gid_table *table, uint32_t index)
+{
+	if (index >= table->count || IN6_IS_ADDR_UNSPECIFIED(&table->entries[index].gid))
+		return NULL;
+	return &table->entries[index].gid;
+}
+
 static bool table_has(const struct gid_table *table, const struct in6_addr *gid)
 {
 	for (uint32_t i = 0; i < table->count; i++)
-		if (IN6_ARE_ADDR_EQUAL(&table->entries[i].gid, gid))
+		if (gid_table_at(table, i) && IN6_ARE_ADDR_EQUAL(&table->entries[i].gid, gid))
 			return true;
 	return false;
 }
@@ -62,18 +81,99 @@ void gid_table_extend(struct gid_table *table, const struct ifaddrs *addresses)
 
 int gid_table_fill(struct gid_table *table, uint64_t guid, struct refusal *refusal)
 {
-	struct in6_addr link_local = { .s6_addr32 = { htonl(0xfe800000), 0, htonl(guid >> 32),
-						      htonl((uint32_t)guid) } };
 	struct ifaddrs *list;
 
 	if (getifaddrs(&list) < 0)
 		return refuse(refusal, -errno, "cannot list the host's addresses: %m");
 	table->count = 0;
-	table_add(table, link_local, "lo");
+	table_add(table, link_local_gid(guid), "lo");
 	table_add(table, mapped_gid(htonl(INADDR_LOOPBACK)), "lo");
 	gid_table_extend(table, list);
 	freeifaddrs(list);
 	return 0;
+}
+
+static bool interface_has(const struct interface *interface, const struct in6_addr *gid)
+{
+	for (uint32_t i = 0; i < interface->address_count; i++)
+		if (IN6_ARE_ADDR_EQUAL(&interface->addresses[i], gid))
+			return true;
+	return false;
+}
+
+/* An address that has another index already keeps that one too. */
+static void fill_fixed_entry(struct gid_table *table, const struct interface *interface,
+			     uint32_t index)
+{
+	struct gid_entry *entry = &table->entries[index];
+
+	if (gid_table_at(table, index))
+		return;
+	for (uint32_t i = 0; i < interface->address_count; i++) {
+		const struct in6_addr *gid = &interface->addresses[i];
+		bool suits = index == INDEX_IPV4 ? IN6_IS_ADDR_V4MAPPED(gid)
+						 : IN6_IS_ADDR_LINKLOCAL(gid);
+
+		if (suits &&
+		    (!gid_table_at(table, index) || IN6_ARE_ADDR_EQUAL(gid, &entry->former)))
+			entry->gid = *gid;
+	}
+}
+
+/* The entry that the address had before; else one that none has had; else any that is free. */
+static void place(struct gid_table *table, const struct in6_addr *gid)
+{
+	struct gid_entry *best = NULL;
+
+	for (uint32_t index = INDEX_OTHERS; index < DEVICE_GIDS_MAX; index++) {
+		struct gid_entry *entry = &table->entries[index];
+
+		if (gid_table_at(table, index))
+			continue;
+		if (!best || IN6_ARE_ADDR_EQUAL(&entry->former, gid) ||
+		    IN6_IS_ADDR_UNSPECIFIED(&entry->former))
+			best = entry;
+		/* Entries are first used in order, so no later one has had this address. */
+		if (IN6_ARE_ADDR_EQUAL(&entry->former, gid) ||
+		    IN6_IS_ADDR_UNSPECIFIED(&entry->former))
+			break;
+	}
+	if (best)
+		best->gid = *gid;
+}
+
+void gid_table_follow(struct gid_table *table, const struct interface *interface, uint64_t guid)
+{
+	struct gid_entry *first = &table->entries[INDEX_LINK_LOCAL];
+	const struct in6_addr stand_in = link_local_gid(guid);
+	bool had_stand_in = IN6_ARE_ADDR_EQUAL(&first->gid, &stand_in);
+
+	table->count = DEVICE_GIDS_MAX;
+	for (uint32_t index = 0; index < DEVICE_GIDS_MAX; index++) {
+		struct gid_entry *entry = &table->entries[index];
+
+		if (gid_table_at(table, index) && !interface_has(interface, &entry->gid))
+			*entry = (struct gid_entry){ .former = entry->gid };
+	}
+	fill_fixed_entry(table, interface, INDEX_LINK_LOCAL);
+	fill_fixed_entry(table, interface, INDEX_IPV4);
+	/* Programs take GID 0 for granted, even where IPv6 is off. It then works within the host.
+	 */
+	if (interface->index && !gid_table_at(table, INDEX_LINK_LOCAL) &&
+	    (had_stand_in || !interface->awaits_link_local))
+		first->gid = stand_in;
+	for (uint32_t i = 0; i < interface->address_count; i++)
+		if (!table_has(table, &interface->addresses[i]))
+			place(table, &interface->addresses[i]);
+
+	while (table->count && !gid_table_at(table, table->count - 1))
+		table->count--;
+	for (uint32_t index = 0; index < table->count; index++) {
+		if (!gid_table_at(table, index))
+			continue;
+		table->entries[index].netdev_index = interface->index;
+		memcpy(table->entries[index].netdev, interface->name, IF_NAMESIZE);
+	}
 }
 
 static bool host_has(const struct in6_addr *wanted)

@@ -8,15 +8,20 @@
 #include <stdbool.h>
 
 #include "common/refusal.h"
+#include "daemon/core/netdev.h"
 #include "proto/device.h"
 
 struct gid_entry {
+	/* All zero while the entry is unused. */
 	struct in6_addr gid;
+	/* What it last held, which gets the same index if it returns. */
+	struct in6_addr former;
 	uint32_t netdev_index;
 	char netdev[IF_NAMESIZE];
 };
 
 struct gid_table {
+	/* No entry from here on is used. */
 	uint32_t count;
 	struct gid_entry entries[DEVICE_GIDS_MAX];
 };
@@ -25,6 +30,15 @@ struct gid_table {
 int gid_table_fill(struct gid_table *table, uint64_t guid, struct refusal *refusal);
 /* Appends those that are new and fit. No entry moves or goes, since programs hold indices. */
 void gid_table_extend(struct gid_table *table, const struct ifaddrs *addresses);
+
+/*
+ * For a device on an interface: 0 is link-local, 1 is IPv4, and the other addresses follow. An
+ * address keeps its index for as long as the interface has it.
+ */
+void gid_table_follow(struct gid_table *table, const struct interface *interface, uint64_t guid);
+
+/* NULL if the index is beyond the table, or its entry is unused. */
+const struct in6_addr *gid_table_at(const struct gid_table *table, uint32_t index);
 
 /* True for the table's entries, all of 127/8, and every address that the host has now. */
 bool gid_table_answers_to(const struct gid_table *table, const struct in6_addr *gid);

@@ -8,6 +8,7 @@
 #ifndef DAEMON_CORE_LEDGER_H
 #define DAEMON_CORE_LEDGER_H
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <stdint.h>
 #include <usnic/netlink.h>
@@ -42,7 +43,7 @@ enum ledger_kind {
 	LEDGER_CM_ID,
 };
 
-struct device_settings {
+struct ledger_device {
 	char name[DEVICE_NAME_SIZE];
 	/* enum usnic_device_type. */
 	uint32_t type;
@@ -50,6 +51,10 @@ struct device_settings {
 	uint32_t part_id;
 	uint32_t vfs;
 	uint32_t slots[USNIC_POOL_COUNT];
+	uint64_t guid;
+	char netdev[IF_NAMESIZE];
+	uint32_t steering;
+	uint32_t other_namespaces;
 };
 
 struct owner {
@@ -179,10 +184,7 @@ struct ledger_entry {
 	/* The context that holds the object; for a link, the one that asked for it. */
 	uint32_t ctxn;
 	union {
-		struct {
-			struct device_settings settings;
-			uint64_t guid;
-		} device;
+		struct ledger_device device;
 		struct {
 			struct owner owner;
 			uint64_t memory_device;

@@ -26,6 +26,8 @@ static const struct setting {
 	  VF_SLOTS_MAX },
 	{ USNIC_ATTR_VENDOR_ID, AT(vendor_id), "the vendor id", 0, 0xffffff },
 	{ USNIC_ATTR_PART_ID, AT(part_id), "the part id", 0, UINT32_MAX },
+	{ USNIC_ATTR_STEERING, AT(steering), "steering", 0, USNIC_STEERING_RELAY },
+	{ USNIC_ATTR_OTHER_NAMESPACES, AT(other_namespaces), "other_namespaces", 0, 1 },
 };
 
 /* A name must also do as a file name, and as a value in a filter. */
@@ -71,11 +73,26 @@ int device_settings_name(struct device_settings *settings, const char *name,
 	return 0;
 }
 
-int device_settings_set(struct device_settings *settings, enum usnic_attribute attribute,
-			uint64_t value, struct refusal *refusal)
+static int set_netdev(struct device_settings *settings, const char *name, struct refusal *refusal)
 {
+	int error = name[0] ? settings_check_netdev(name, refusal) : 0;
+
+	if (error)
+		return error;
+	memset(settings->netdev, 0, sizeof(settings->netdev));
+	memcpy(settings->netdev, name, strlen(name) + 1);
+	return 0;
+}
+
+int device_settings_set(struct device_settings *settings, const struct setting_value *given,
+			struct refusal *refusal)
+{
+	enum usnic_attribute attribute = given->attribute;
+	uint64_t value = given->number;
 	int error;
 
+	if (attribute == USNIC_ATTR_NETDEV_NAME)
+		return set_netdev(settings, given->text, refusal);
 	if (attribute == USNIC_ATTR_DEV_TYPE) {
 		error = check_type(value, refusal);
 		if (!error)

@@ -2,13 +2,34 @@
 #ifndef DAEMON_CORE_SETTINGS_H
 #define DAEMON_CORE_SETTINGS_H
 
-#include "daemon/core/ledger.h"
+#include <net/if.h>
+
+#include "common/refusal.h"
+#include "proto/device.h"
+#include "proto/settings.h"
+
+/* Compared as bytes, so text is padded with zeros. */
+struct device_settings {
+	char name[DEVICE_NAME_SIZE];
+	/* enum usnic_device_type. */
+	uint32_t type;
+	uint32_t vendor_id;
+	uint32_t part_id;
+	uint32_t vfs;
+	uint32_t slots[USNIC_POOL_COUNT];
+	/* Empty for a device that has no wire: it binds nothing, and nothing leaves the host. */
+	char netdev[IF_NAMESIZE];
+	/* enum usnic_steering. */
+	uint32_t steering;
+	/* Whether a client in another network namespace may use the wire. */
+	uint32_t other_namespaces;
+};
 
 /* Each of these checks one value, and stores it. */
 int device_settings_name(struct device_settings *settings, const char *name,
 			 struct refusal *refusal);
-int device_settings_set(struct device_settings *settings, enum usnic_attribute attribute,
-			uint64_t value, struct refusal *refusal);
+int device_settings_set(struct device_settings *settings, const struct setting_value *given,
+			struct refusal *refusal);
 
 /* Checks every value, and that they go together. */
 int device_settings_check(const struct device_settings *settings, struct refusal *refusal);

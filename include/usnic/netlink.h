@@ -383,6 +383,9 @@ enum usnic_attribute {
 	USNIC_ATTR_SEND_WINDOW,
 	USNIC_ATTR_RTT_US,
 
+	USNIC_ATTR_STEERING,
+	USNIC_ATTR_OTHER_NAMESPACES,
+
 	USNIC_ATTR_COUNT
 };
 
@@ -390,6 +393,14 @@ enum usnic_device_type {
 	USNIC_DEVICE_ROCE,
 	USNIC_DEVICE_EFA,
 	USNIC_DEVICE_IWARP,
+};
+
+/* How packets from the wire reach their QP's owner. */
+enum usnic_steering {
+	/* By tc if the daemon may, else by the relay. */
+	USNIC_STEERING_AUTO,
+	USNIC_STEERING_TC,
+	USNIC_STEERING_RELAY,
 };
 
 /* The pools of a VF. */

@@ -33,7 +33,7 @@ def _enumerators(prefix: str) -> list[str]:
 COMMANDS = _enumerators("USNIC_CMD_")
 ATTRIBUTES = _enumerators("USNIC_ATTR_")
 BOOLS = {"cm_reuseaddr", "cm_afonly", "cm_flow_control", "cm_srq", "details", "is_global"}
-BOOLS |= {"xrcd_create", "xrcd_exclusive"}
+BOOLS |= {"xrcd_create", "xrcd_exclusive", "other_namespaces"}
 WIDE = {"cm_user_arg", "iova", "mr_length", "memory_offset"}
 BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
 TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}

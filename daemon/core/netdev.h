@@ -1,0 +1,63 @@
+/* A device on a network interface: how it takes one, and how its port follows it. */
+#ifndef DAEMON_CORE_NETDEV_H
+#define DAEMON_CORE_NETDEV_H
+
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+
+#include "common/refusal.h"
+
+struct core;
+struct device;
+struct device_settings;
+
+enum {
+	INTERFACE_ADDRESSES_MAX = 256
+};
+
+/* An interface at one moment; all zero for one that is not there. */
+struct interface {
+	uint32_t index;
+	char name[IF_NAMESIZE];
+	/* Up, and with a carrier. */
+	bool running;
+	/* Counts both ways, so it also shows a loss that was over before anyone looked. */
+	uint32_t carrier_changes;
+	uint32_t mtu;
+	/* All zero if it has none. */
+	uint8_t mac[ETH_ALEN];
+	/* A link-local address is still being checked for duplicates. */
+	bool awaits_link_local;
+	/* Those that can be used, with IPv4 in its mapped form. */
+	uint32_t address_count;
+	struct in6_addr addresses[INTERFACE_ADDRESSES_MAX];
+};
+
+/* Finds an interface by its name or, if that is NULL, by its index. Absence is no failure. */
+typedef int interface_reader(const char *name, uint32_t index, struct interface *ret_interface,
+			     struct refusal *refusal);
+
+/* What receives RoCEv2 for the devices that have a netdev. */
+struct port_hooks {
+	/*
+	 * The device's settings, GIDs and netdev_index are in place, though the index is 0 if the
+	 * interface is absent. A failure refuses the device, or the change to its settings. Later
+	 * changes of the interface come as CORE_EVENT_PORT.
+	 */
+	int (*open)(void *argument, struct device *device, struct refusal *refusal);
+	/* Once for each open that succeeded. The device has no contexts. */
+	void (*close)(void *argument, struct device *device);
+	void *argument;
+};
+
+/* Fills in the GUID, the GIDs and the port's state from the settings, and opens the port. */
+int netdev_attach(struct device *device, struct refusal *refusal);
+/* Closes the port and frees the interface for another device. Harmless if not attached. */
+void netdev_detach(struct device *device);
+
+/* Whether going from the device's settings to these takes a detach and an attach. */
+bool netdev_differs(const struct device *device, const struct device_settings *settings);
+
+#endif
