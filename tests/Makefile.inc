@@ -53,4 +53,4 @@ clean-local:
 .PHONY: bench demo interop stage
 
 CLEANFILES += stage.log test-totals
-EXTRA_DIST += pyproject.toml tests/expected-skips.txt
+EXTRA_DIST += pyproject.toml tests/data tests/expected-skips.txt

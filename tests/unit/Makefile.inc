@@ -67,6 +67,11 @@ check_PROGRAMS += tests/unit/test_engine_rc
 tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c $(engine_fixture)
 tests_unit_test_engine_rc_LDADD = $(engine_test_libs)
 
+check_PROGRAMS += tests/unit/test_roce tests/unit/test_roce_captures
+tests_unit_test_roce_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+tests_unit_test_roce_captures_CPPFLAGS = $(AM_CPPFLAGS) -DDATA_DIR='"$(abs_top_srcdir)/tests/data"'
+tests_unit_test_roce_captures_LDADD = proto/libproto.la $(CMOCKA_LIBS)
+
 check_PROGRAMS += tests/unit/test_options
 tests_unit_test_options_SOURCES = tests/unit/test_options.c daemon/options.c
 tests_unit_test_options_CPPFLAGS = $(AM_CPPFLAGS) -DSYSCONFDIR='"$(sysconfdir)"'
