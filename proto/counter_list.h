@@ -82,6 +82,14 @@
 	  "Congestion notifications received") \
 	X(LOSS_PROBES, "loss_probes", "usnic_loss_probes_total", \
 	  "Probes sent because a response was late") \
+	X(WIRE_SENT_PKTS, "wire_sent_pkts", "usnic_wire_packets_sent_total", \
+	  "Packets sent to other hosts") \
+	X(WIRE_RCVD_PKTS, "wire_rcvd_pkts", "usnic_wire_packets_received_total", \
+	  "Packets received from other hosts") \
+	X(DROP_WRONG_PKEY, "drop_wrong_pkey", "usnic_wrong_pkey_drops_total", \
+	  "Packets dropped for a wrong P_Key") \
+	X(DROP_WRONG_ADDRESS, "drop_wrong_address", "usnic_wrong_address_drops_total", \
+	  "Packets dropped for not being addressed to the device") \
 	X(DOORBELLS, "doorbells", "usnic_doorbells_total", \
 	  "System calls made to wake a peer")
 /* clang-format on */

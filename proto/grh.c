@@ -30,7 +30,7 @@ static uint32_t gid_to_ipv4(const union ibv_gid *gid)
 	return address;
 }
 
-static union ibv_gid gid_from_ipv4(uint32_t address)
+union ibv_gid gid_from_ipv4(uint32_t address)
 {
 	union ibv_gid gid;
 

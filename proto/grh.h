@@ -7,6 +7,7 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <string.h>
 
 struct grh_fields {
 	/* IPv4 addresses are mapped into IPv6. */
@@ -17,7 +18,14 @@ struct grh_fields {
 	uint8_t traffic_class;
 };
 
+static inline bool gid_equal(const union ibv_gid *a, const union ibv_gid *b)
+{
+	return memcmp(a->raw, b->raw, sizeof(a->raw)) == 0;
+}
+
 bool gid_is_ipv4(const union ibv_gid *gid);
+/* The address is in network order. */
+union ibv_gid gid_from_ipv4(uint32_t address);
 
 /* The header that a datagram with that much payload would have on a wire. */
 void grh_write(void *grh, const struct grh_fields *fields, uint32_t length, bool immediate);

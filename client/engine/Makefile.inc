@@ -46,5 +46,9 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/syscall.h \
 	client/engine/timer.c \
 	client/engine/timer.h \
+	client/engine/wire.c \
+	client/engine/wire.h \
+	client/engine/wire_receive.c \
+	client/engine/wire_send.c \
 	client/engine/window.c \
 	client/engine/window.h

@@ -271,7 +271,7 @@ static bool answer_may_come(struct qp *qp)
 	struct requester *requester = &qp->requester;
 	const struct link *link = qp->link;
 
-	if (!link || link->state == LINK_DOWN)
+	if (!link || link->state == LINK_DOWN || link->window_bytes)
 		return false;
 	if (link->state == LINK_AWAITED)
 		return true;

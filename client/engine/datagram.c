@@ -20,20 +20,37 @@ static bool wait_for_room(struct qp *qp, struct link *link)
 	return true;
 }
 
-static enum ibv_wc_status transmit(struct qp *qp, const struct send_wqe *wqe, struct link *link,
-				   const struct ring_space *space)
+static uint8_t opcode_of(const struct send_wqe *wqe)
+{
+	return SERVICE_UD | request_table[wqe->opcode].operations[TRAIT_ONLY];
+}
+
+/* On a wire the IP header says what a local link carries as a GRH. */
+static uint32_t grh_size(const struct link *link)
+{
+	return link->wire ? 0 : GRH_SIZE;
+}
+
+static void commit_to_wire(const struct qp *qp, struct wire *wire, const struct packet *packet,
+			   const struct wqe_address *address)
+{
+	const struct ibv_global_route route = {
+		.dgid = address->dgid,
+		.flow_label = address->flow_label,
+		.sgid_index = address->sgid_index,
+		.hop_limit = address->hop_limit,
+		.traffic_class = address->traffic_class,
+	};
+
+	wire_commit(wire, packet, &route);
+	qp_count(qp, COUNTER_WIRE_SENT_PKTS, 1);
+	qp_count(qp, COUNTER_SENT_PKTS, 1);
+	qp_count(qp, COUNTER_SENT_BYTES, packet->length);
+}
+
+static void write_grh(const struct qp *qp, const struct send_wqe *wqe, char *to)
 {
 	const struct wqe_address *address = &wqe->datagram.address;
-	const struct packet packet = {
-		.opcode = SERVICE_UD | request_table[wqe->opcode].operations[TRAIT_ONLY],
-		.flags = wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0,
-		.mtu_order = qp->mtu_order,
-		.qpn = wqe->datagram.qpn,
-		.psn = qp->header->sq_psn,
-		.length = GRH_SIZE + wqe->length,
-		.datagram = { wqe->datagram.qkey, qp->verbs.qp_num },
-		.immediate = wqe->immediate,
-	};
 	const struct grh_fields grh = {
 		.sgid = qp->engine->gids[address->sgid_index],
 		.dgid = address->dgid,
@@ -42,10 +59,31 @@ static enum ibv_wc_status transmit(struct qp *qp, const struct send_wqe *wqe, st
 		.traffic_class = address->traffic_class,
 	};
 
-	if (!requester_gather(qp, wqe, 0, space->payload + GRH_SIZE, wqe->length))
+	grh_write(to, &grh, wqe->length, wqe->opcode == IBV_WR_SEND_WITH_IMM);
+}
+
+static enum ibv_wc_status transmit(struct qp *qp, const struct send_wqe *wqe, struct link *link,
+				   const struct ring_space *space)
+{
+	const struct packet packet = {
+		.opcode = opcode_of(wqe),
+		.flags = wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0,
+		.mtu_order = qp->mtu_order,
+		.qpn = wqe->datagram.qpn,
+		.psn = qp->header->sq_psn,
+		.length = grh_size(link) + wqe->length,
+		.datagram = { wqe->datagram.qkey, qp->verbs.qp_num },
+		.immediate = wqe->immediate,
+	};
+
+	if (!requester_gather(qp, wqe, 0, space->payload + grh_size(link), wqe->length))
 		return IBV_WC_LOC_PROT_ERR;
-	grh_write(space->payload, &grh, wqe->length, wqe->opcode == IBV_WR_SEND_WITH_IMM);
-	qp_transmit(qp, link, space, &packet);
+	if (link->wire) {
+		commit_to_wire(qp, link->wire, &packet, &wqe->datagram.address);
+	} else {
+		write_grh(qp, wqe, space->payload);
+		qp_transmit(qp, link, space, &packet);
+	}
 	return IBV_WC_SUCCESS;
 }
 
@@ -54,7 +92,7 @@ static bool send_on(struct qp *qp, struct send_wqe *wqe, struct link *link)
 {
 	struct ring_space space;
 
-	if (link && link_reserve(link, GRH_SIZE + wqe->length, &space))
+	if (link && link_reserve(link, opcode_of(wqe), grh_size(link) + wqe->length, &space))
 		wqe->status = transmit(qp, wqe, link, &space);
 	else if (link && wait_for_room(qp, link))
 		return false;

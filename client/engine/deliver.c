@@ -1,7 +1,9 @@
 /* The checks that a packet passes before any transport sees it. A failure has no reply. */
+#include "client/engine/congestion.h"
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/wire.h"
 
 enum {
 	ACCEPTED = COUNTER_COUNT
@@ -13,7 +15,7 @@ static void report_unknown_qp(struct link *link, uint32_t qpn)
 	const struct packet packet = { .opcode = OPCODE_NO_SUCH_QP, .qpn = qpn };
 	struct ring_space space;
 
-	if (link_reserve(link, 0, &space))
+	if (!link->wire && link_reserve(link, packet.opcode, 0, &space))
 		link_commit(link, &space, &packet);
 }
 
@@ -28,6 +30,11 @@ static bool is_ready(const struct qp *qp, unsigned int traits)
 static bool has_role(const struct qp *qp, unsigned int traits)
 {
 	return qp->verbs.qp_type != (traits & TRAIT_RESPONSE ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
+}
+
+static bool is_from_peer(const struct qp *qp, const struct link *link)
+{
+	return link == qp->link && (!link->wire || wire_came_by(link->wire, &qp->attr.ah_attr.grh));
 }
 
 /* The counter of the reason to drop the packet, or ACCEPTED. */
@@ -45,10 +52,20 @@ static unsigned int screen(const struct qp *qp, const struct link *link,
 	if (!is_ready(qp, info->traits))
 		return COUNTER_DROP_WRONG_STATE;
 	if (service != SERVICE_UD)
-		return link == qp->link ? ACCEPTED : COUNTER_DROP_WRONG_PEER;
+		return is_from_peer(qp, link) ? ACCEPTED : COUNTER_DROP_WRONG_PEER;
 	if (packet->length < GRH_SIZE || packet->length - GRH_SIZE > qp->engine->port_mtu)
 		return COUNTER_DROP_MALFORMED;
 	return packet->datagram.qkey == qp->attr.qkey ? ACCEPTED : COUNTER_DROP_WRONG_QKEY;
+}
+
+static void take_notification(struct qp *qp, const struct link *link)
+{
+	if (!qp_is_reliable(qp))
+		qp_count(qp, COUNTER_DROP_WRONG_TYPE, 1);
+	else if (!is_from_peer(qp, link) || !link->window_bytes)
+		qp_count(qp, COUNTER_DROP_WRONG_PEER, 1);
+	else if (qp_may_transmit(qp))
+		congestion_notified(qp);
 }
 
 void packet_deliver(struct link *link, const struct packet *packet, const char *payload)
@@ -69,6 +86,10 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 			report_unknown_qp(link, packet->qpn);
 		return;
 	}
+	if (unlikely(packet->opcode == OPCODE_CNP)) {
+		take_notification(qp, link);
+		return;
+	}
 	verdict = screen(qp, link, packet);
 	if (unlikely(verdict != ACCEPTED)) {
 		qp_count(qp, verdict, 1);
@@ -76,6 +97,8 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 	}
 
 	qp_count_packet(qp, packet, COUNTER_RCVD_PKTS, COUNTER_RCVD_BYTES);
+	if (link->wire)
+		qp_count(qp, COUNTER_WIRE_RCVD_PKTS, 1);
 	if (operation_table[packet->opcode & OP_MASK].traits & TRAIT_RESPONSE) {
 		completer_receive(qp, packet, payload);
 		return;

@@ -4,6 +4,7 @@
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/wire.h"
 
 /* How long closing waits for a peer to make room for acknowledgements. */
 #define SETTLE_TIME (100 * NSEC_PER_MSEC)
@@ -38,7 +39,8 @@ static bool owes_responses(struct engine *engine)
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
 		if (!TAILQ_EMPTY(&link->responders) && link_time_until_stuck(link))
 			return true;
-	return false;
+	link = engine->wire ? engine->wire->link : NULL;
+	return link && !TAILQ_EMPTY(&link->responders) && !wire_is_full(engine->wire);
 }
 
 void engine_settle(struct engine *engine)

@@ -42,6 +42,13 @@ static inline void entry_stamp(_Atomic uint32_t *stamp, uint32_t index)
 struct engine;
 struct link;
 
+enum inlet_watch {
+	INLET_WATCH,
+	INLET_IGNORE,
+	/* Its descriptor is about to be closed. */
+	INLET_FORGET,
+};
+
 /* What the engine needs from the world outside. All are called under its lock, and never block. */
 struct engine_hooks {
 	uint64_t (*now)(void);
@@ -51,6 +58,8 @@ struct engine_hooks {
 	void (*qp_stopped)(struct engine *engine, uint32_t qpn);
 	/* Starts or stops watching the doorbell of a link. */
 	int (*watch_link)(struct engine *engine, struct link *link, bool watch);
+	/* The same for one of the wire's ways in, all of which start out watched. */
+	void (*watch_inlet)(struct engine *engine, unsigned int kind, enum inlet_watch watch);
 	/* Has engine_alarm() called at the deadline, and then every period unless that is 0. */
 	void (*set_alarm)(struct engine *engine, uint64_t deadline, uint64_t period);
 };
@@ -77,7 +86,9 @@ struct engine {
 	/* By number. */
 	struct idmap srqs;
 
-	/* The links that each pass looks at; the others ring when they have something. */
+	/* NULL if the context reaches no other host. */
+	struct wire *wire;
+	/* The local links that each pass looks at; the others ring when they have something. */
 	TAILQ_HEAD(, link) polled;
 	uint32_t polled_count;
 	/* The links whose peers may need waking before the lock is released. */
@@ -143,6 +154,8 @@ bool engine_poll(struct engine *engine, bool hungry);
 void engine_expect_sleep(struct engine *engine);
 /* Sends the acknowledgements that are waiting for room, if that comes soon. */
 void engine_settle(struct engine *engine);
+/* A pass that also looks where no traffic was expected. */
+void engine_catch_up(struct engine *engine);
 /* The device is gone: every QP fails. */
 void engine_fail(struct engine *engine);
 

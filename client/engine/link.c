@@ -9,6 +9,7 @@
 
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/wire.h"
 
 /* What one pass takes from a link before it acknowledges, and lets other links have a turn. */
 enum {
@@ -80,6 +81,14 @@ static int attach_to_self(struct link *link)
 	return error;
 }
 
+static int attach_to_wire(struct link *link)
+{
+	link->wire = link->engine->wire;
+	link->segment_max = 0;
+	link->state = LINK_UP;
+	return link->wire ? 0 : -ENETUNREACH;
+}
+
 static void give_up(struct timer *timer)
 {
 	link_take_down(container_of(timer, struct link, timer));
@@ -108,6 +117,8 @@ int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
 	error = idmap_add(&engine->links, id, link);
 	if (!error && id == USNIC_LINK_SELF)
 		error = attach_to_self(link);
+	else if (!error && id == USNIC_LINK_WIRE)
+		error = attach_to_wire(link);
 	else if (!error)
 		engine_start_timer(engine, &link->timer, AWAIT_TIME);
 	if (error) {
@@ -179,6 +190,7 @@ void links_done(struct engine *engine)
 		free(link);
 	}
 	idmap_done(&engine->links);
+	wire_destroy(engine);
 	TAILQ_INIT(&engine->polled);
 	SLIST_INIT(&engine->touched);
 }
@@ -210,7 +222,9 @@ void link_enqueue(struct link *link, struct sender_queue *queue, struct sender *
 void link_wait(struct link *link, struct sender_queue *queue, struct sender *sender)
 {
 	link_enqueue(link, queue, sender);
-	if (link->state == LINK_UP) {
+	if (link->wire) {
+		link_touch(link);
+	} else if (link->state == LINK_UP) {
 		link_start_polling(link);
 		publish_blocked(link, true);
 		link_touch(link);
@@ -246,7 +260,7 @@ static void serve_queue(struct link *link, struct sender_queue *queue)
 	}
 }
 
-static void serve_senders(struct link *link)
+void link_serve_senders(struct link *link)
 {
 	uint32_t written = link->ring.written;
 
@@ -288,7 +302,7 @@ bool link_run(struct link *link)
 
 	receive_batch(link);
 	if (link_has_senders(link))
-		serve_senders(link);
+		link_serve_senders(link);
 	publish_blocked(link, link_has_senders(link));
 	if (link->ring.read == read)
 		return link->ring.written != written;
@@ -301,7 +315,7 @@ bool link_run(struct link *link)
 
 uint64_t link_time_until_stuck(struct link *link)
 {
-	uint32_t read = ring_peer_read(&link->ring);
+	uint32_t read = link->wire ? link->ring.read : ring_peer_read(&link->ring);
 	uint64_t now = link->engine->hooks->now();
 
 	if (!link->stuck_since || read != link->stuck_read) {

@@ -1,4 +1,8 @@
-/* A local link: the rings to one other context, its doorbell, and the QPs that wait to use it. */
+/*
+ * A link, and the QPs that wait to use it. A local one has rings to one other context and a
+ * doorbell. The wire has neither, and of `ring` uses only two counts: `written` for the packets
+ * that it was given, and `read` for its progress in sending them.
+ */
 #ifndef CLIENT_ENGINE_LINK_H
 #define CLIENT_ENGINE_LINK_H
 
@@ -41,11 +45,14 @@ TAILQ_HEAD(sender_queue, sender);
 struct link {
 	struct ring ring;
 	struct engine *engine;
+	/* NULL for a local link. */
+	struct wire *wire;
 	enum link_state state;
 	uint32_t id;
 	/* The largest payload, if that is more than an MTU. */
 	uint32_t segment_max;
-	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold. */
+	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold.
+	 */
 	uint32_t window_bytes;
 
 	struct sender_queue responders;
@@ -108,6 +115,7 @@ void link_retire_if_idle(struct link *link);
 
 /* Receives a batch of packets and gives waiting senders their turns; true if anything moved. */
 bool link_run(struct link *link);
+void link_serve_senders(struct link *link);
 /* Gives a sender its turn now, if nobody is ahead of it, and queues it if it has more. */
 void link_send(struct link *link, struct sender_queue *queue, struct sender *sender);
 /* Queues a sender, and has the peer wake us when it makes room. */
@@ -153,11 +161,21 @@ static inline void link_touch(struct link *link)
 	SLIST_INSERT_HEAD(&link->engine->touched, link, touched_entry);
 }
 
-static inline bool link_reserve(struct link *link, uint32_t length, struct ring_space *space)
+/* wire_send.c. A datagram has no GRH here. The packet goes where the last reservation was. */
+bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct ring_space *space);
+void wire_commit(struct wire *wire, const struct packet *packet,
+		 const struct ibv_global_route *route);
+
+/* False if there is no room for a packet with that opcode and length. */
+static inline bool link_reserve(struct link *link, uint8_t opcode, uint32_t length,
+				struct ring_space *space)
 {
+	if (link->wire)
+		return wire_reserve(link->wire, opcode, length, space);
 	return likely(link->state == LINK_UP) && ring_reserve(&link->ring, length, space);
 }
 
+/* For a local link. */
 static inline void link_commit(struct link *link, const struct ring_space *space,
 			       const struct packet *packet)
 {

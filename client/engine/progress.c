@@ -8,6 +8,7 @@
  */
 #include "client/engine/engine.h"
 #include "client/engine/link.h"
+#include "client/engine/wire.h"
 #include "common/cancel.h"
 
 enum {
@@ -56,6 +57,14 @@ void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t del
 	wake_thread_by(engine, deadline);
 }
 
+static void send_off(struct wire *wire)
+{
+	wire->link->touched = false;
+	wire_flush(wire);
+	if (link_has_senders(wire->link) && !wire_is_full(wire))
+		wake_thread(wire->link->engine);
+}
+
 void engine_wake_others(struct engine *engine)
 {
 	struct link *link;
@@ -63,6 +72,10 @@ void engine_wake_others(struct engine *engine)
 	atomic_thread_fence(memory_order_seq_cst);
 	while ((link = SLIST_FIRST(&engine->touched))) {
 		SLIST_REMOVE_HEAD(&engine->touched, touched_entry);
+		if (link->wire) {
+			send_off(link->wire);
+			continue;
+		}
 		link_wake_peer(link);
 		/* The peer read everything before it could see that we wait: it will not ring. */
 		if (link_asleep(link) && link_could_send(link))
@@ -78,7 +91,16 @@ bool engine_pass(struct engine *engine)
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
 		if (ring_readable(&link->ring) || link_has_senders(link))
 			moved |= link_run(link);
+	if (engine->wire)
+		moved |= wire_run(engine->wire);
 	return moved;
+}
+
+void engine_catch_up(struct engine *engine)
+{
+	for (int kind = 0; engine->wire && kind < INLET_COUNT; kind++)
+		wire_expect(engine->wire, kind);
+	engine_pass(engine);
 }
 
 static void set_links_asleep(struct engine *engine, bool asleep)
@@ -94,6 +116,8 @@ static bool fall_asleep(struct engine *engine)
 {
 	struct link *link;
 
+	if (engine->wire && link_has_senders(engine->wire->link) && !wire_is_full(engine->wire))
+		return false;
 	set_links_asleep(engine, true);
 	atomic_thread_fence(memory_order_seq_cst);
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
@@ -111,6 +135,8 @@ static void sweep_idle_links(struct engine *engine)
 		next = TAILQ_NEXT(link, polled_entry);
 		link_retire_if_idle(link);
 	}
+	if (engine->wire)
+		wire_sweep(engine->wire);
 }
 
 /* Returns whether some peer has yet to read a slot, and may have to be rung for it. */
@@ -164,6 +190,8 @@ static void let_program_drive(struct engine *engine)
 {
 	atomic_store_explicit(&engine->program_drives, true, memory_order_relaxed);
 	set_links_asleep(engine, false);
+	if (engine->wire)
+		wire_choose_watches(engine->wire);
 	engine->hooks->set_alarm(engine, engine->hooks->now() + BACKSTOP_PERIOD, BACKSTOP_PERIOD);
 }
 
@@ -192,6 +220,8 @@ static void let_thread_drive(struct engine *engine)
 	if (!program_drives(engine))
 		return;
 	atomic_store_explicit(&engine->program_drives, false, memory_order_relaxed);
+	if (engine->wire)
+		wire_choose_watches(engine->wire);
 	engine->alarm = timers_next(&engine->timers);
 	engine->hooks->set_alarm(engine, engine->alarm, 0);
 }

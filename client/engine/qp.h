@@ -207,7 +207,12 @@ static inline void qp_count_packet(const struct qp *qp, const struct packet *pac
 static inline void qp_transmit(const struct qp *qp, struct link *link,
 			       const struct ring_space *space, const struct packet *packet)
 {
-	link_commit(link, space, packet);
+	if (link->wire) {
+		wire_commit(link->wire, packet, &qp->attr.ah_attr.grh);
+		qp_count(qp, COUNTER_WIRE_SENT_PKTS, 1);
+	} else {
+		link_commit(link, space, packet);
+	}
 	qp_count_packet(qp, packet, COUNTER_SENT_PKTS, COUNTER_SENT_BYTES);
 }
 

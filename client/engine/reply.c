@@ -124,17 +124,17 @@ static int send_answer(struct qp *qp, struct answer *answer)
 	struct packet packet = response(qp, read_responses[position], psn, answer->msn);
 	struct ring_space space;
 
-	if (!link_reserve(qp->link, length, &space))
+	if (answer->kind == TRAIT_ATOMIC) {
+		packet.opcode = qp->service | OP_ATOMIC_ACKNOWLEDGE;
+		packet.original = answer->original;
+	}
+	if (!link_reserve(qp->link, packet.opcode, length, &space))
 		return -1;
 	if (length && unlikely(!read_memory(qp, answer, space.payload, length))) {
 		qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, 1);
 		reply_acknowledge(qp, SYNDROME_ACCESS, 0, psn);
 		qp_fail(qp, IBV_WC_REM_ACCESS_ERR);
 		return 0;
-	}
-	if (answer->kind == TRAIT_ATOMIC) {
-		packet.opcode = qp->service | OP_ATOMIC_ACKNOWLEDGE;
-		packet.original = answer->original;
 	}
 	packet.length = length;
 	qp_transmit(qp, qp->link, &space, &packet);
@@ -183,7 +183,7 @@ enum turn reply_take_turn(struct sender *sender)
 
 	if (turn != TURN_DONE || !responder->ack_pending)
 		return turn;
-	if (unlikely(!link_reserve(qp->link, 0, &space))) {
+	if (unlikely(!link_reserve(qp->link, qp->service | OP_ACKNOWLEDGE, 0, &space))) {
 		qp_count(qp, COUNTER_ACK_DEFERRED, !responder->ack_deferred);
 		responder->ack_deferred = true;
 		return TURN_NO_ROOM;

@@ -187,7 +187,7 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 	};
 	struct ring_space space;
 
-	if (!link_reserve(qp->link, length, &space))
+	if (!link_reserve(qp->link, packet.opcode, length, &space))
 		return -1;
 	if (unlikely(!fill_payload(qp, wqe, offset, space.payload, length))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;

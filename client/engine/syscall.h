@@ -6,6 +6,7 @@
 #define CLIENT_ENGINE_SYSCALL_H
 
 #include <errno.h>
+#include <stdint.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -25,6 +26,40 @@ static inline void eventfd_post(int fd)
 	int saved_errno = errno;
 
 	(void)syscall(SYS_write, fd, &one, sizeof(one));
+	errno = saved_errno;
+}
+
+/* From <linux/in6.h>, which clashes with the C library's headers. */
+#ifndef IPV6_FLOWINFO
+#define IPV6_FLOWINFO 11
+#endif
+
+/* These two never block, and return the count of messages or a negative errno. */
+static inline int send_messages(int fd, struct mmsghdr *messages, unsigned int count)
+{
+	int saved_errno = errno;
+	long result = syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
+
+	result = result < 0 ? -errno : result;
+	errno = saved_errno;
+	return (int)result;
+}
+
+static inline int receive_messages(int fd, struct mmsghdr *messages, unsigned int count)
+{
+	int saved_errno = errno;
+	long result = syscall(SYS_recvmmsg, fd, messages, count, MSG_DONTWAIT, NULL);
+
+	result = result < 0 ? -errno : result;
+	errno = saved_errno;
+	return (int)result;
+}
+
+static inline void close_uncancelled(int fd)
+{
+	int saved_errno = errno;
+
+	(void)syscall(SYS_close, fd);
 	errno = saved_errno;
 }
 

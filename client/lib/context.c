@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/engine/link.h"
+#include "client/engine/wire.h"
 #include "client/lib/notice.h"
 #include "client/lib/thread.h"
 #include "common/cancel.h"
@@ -13,6 +13,7 @@ static const struct engine_hooks hooks = {
 	.ask_route = notice_ask_route,
 	.qp_stopped = notice_qp_stopped,
 	.watch_link = thread_watch_link,
+	.watch_inlet = thread_watch_inlet,
 	.set_alarm = thread_set_alarm,
 };
 
@@ -86,15 +87,20 @@ static int create(struct context *context, struct refusal *refusal)
 	error = control_call(&context->control, USNIC_CMD_CTX_NEW, record, record, &fds, refusal);
 	if (error)
 		return error;
-	if (fds.count != 2) {
+	/* The queue memory and the notice socket; and, to reach other hosts, two sockets more. */
+	if (fds.count != 2 && fds.count != 4) {
 		fd_list_close(&fds);
 		return refuse(refusal, -EMFILE,
 			      "this process has no room for the context's descriptors");
 	}
 	context->ctxn = context_reply(context, USNIC_ATTR_CTXN);
 	context->memory.fd = fds.fds[0];
+	error = fds.count > 2 ? wire_create(&context->engine, fds.fds[2], fds.fds[3]) : 0;
 	if (control_adopt(&context->notices, fds.fds[1]))
 		return refuse(refusal, -ENOMEM, "there is no memory for the context");
+	if (error)
+		return refuse(refusal, error, "cannot set up the socket to other hosts: %s",
+			      strerror(-error));
 	error = context_map_reply(context, sizeof(struct context_page), &page, refusal);
 	if (error)
 		return error;

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 
-#include "client/engine/link.h"
+#include "client/engine/wire.h"
 #include "client/lib/notice.h"
 
 /* How long the thread serves busy contexts before it looks at its descriptors again. */
@@ -22,6 +22,8 @@ enum source_kind {
 	SOURCE_ALARM,
 	SOURCE_NOTICES,
 	SOURCE_LINK,
+	/* Its link_id is the kind of inlet. */
+	SOURCE_INLET,
 };
 
 /* Numbers, not pointers: a context may be closed while an event for it is on its way. */
@@ -75,6 +77,26 @@ int thread_watch_link(struct engine *engine, struct link *link, bool watching)
 	return watch(watching ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, link->listen_fd, EPOLLIN, source);
 }
 
+static int watch_inlet(const struct context *context, int operation, unsigned int kind,
+		       uint32_t events)
+{
+	const union source source = { .serial = context->serial,
+				      .kind = SOURCE_INLET,
+				      .link_id = kind };
+
+	return watch(operation, context->engine.wire->inlets[kind].fd, events, source);
+}
+
+void thread_watch_inlet(struct engine *engine, unsigned int kind, enum inlet_watch watching)
+{
+	int saved_errno = errno;
+
+	(void)watch_inlet(context_of_engine(engine),
+			  watching == INLET_FORGET ? EPOLL_CTL_DEL : EPOLL_CTL_MOD, kind,
+			  watching == INLET_WATCH ? EPOLLIN : 0);
+	errno = saved_errno;
+}
+
 static struct timespec timespec_of(uint64_t nanoseconds)
 {
 	return (struct timespec){ (time_t)(nanoseconds / NSEC_PER_SEC),
@@ -122,6 +144,8 @@ static bool hear(struct context *context, union source source)
 	lock_acquire_last(&engine->lock);
 	if (source.kind == SOURCE_NOTICES)
 		hear_notices(context);
+	else if (source.kind == SOURCE_INLET)
+		wire_expect(engine->wire, source.link_id);
 	else if ((link = idmap_get(&engine->links, source.link_id)) && link->state == LINK_UP)
 		link_answer_doorbell(link);
 	engine_leave(engine);
@@ -314,6 +338,8 @@ static int enlist(struct context *context)
 	context->serial = last_serial;
 	error = watch(EPOLL_CTL_ADD, context->alarm_fd, EPOLLIN,
 		      (union source){ .serial = context->serial, .kind = SOURCE_ALARM });
+	for (int kind = 0; !error && context->engine.wire && kind < INLET_COUNT; kind++)
+		error = watch_inlet(context, EPOLL_CTL_ADD, kind, EPOLLIN);
 	return error ? error : watch_notices(context, EPOLL_CTL_ADD);
 }
 
@@ -344,8 +370,10 @@ static void unwatch_all(struct context *context)
 	(void)watch(EPOLL_CTL_DEL, context->alarm_fd, 0, (union source){ 0 });
 	(void)watch_notices(context, EPOLL_CTL_DEL);
 	idmap_for_each(link, &context->engine.links)
-		if (link->state == LINK_UP)
+		if (link->state == LINK_UP && !link->wire)
 			(void)thread_watch_link(&context->engine, link, false);
+	for (int kind = 0; context->engine.wire && kind < INLET_COUNT; kind++)
+		thread_watch_inlet(&context->engine, kind, INLET_FORGET);
 }
 
 void thread_release(struct context *context)

@@ -108,7 +108,7 @@ void qp_shut_down(struct cm_id *id)
 	qp = find_own(id, engine);
 	if (qp && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR) {
 		/* What was delivered before the end is to complete, on both sides. */
-		engine_pass(engine);
+		engine_catch_up(engine);
 		if (qp->responder.sender.queue)
 			engine_settle(engine);
 		qp_fail(qp, IBV_WC_WR_FLUSH_ERR);

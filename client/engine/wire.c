@@ -1,0 +1,155 @@
+/* The life of the wire link, and who looks at its sockets. */
+#include "client/engine/wire.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <usnic/netlink.h>
+
+#include "client/engine/syscall.h"
+
+enum {
+	/* The kernel charges a socket about twice a frame's size, and others send to it too. */
+	BUFFER_PER_WINDOW = 4,
+	WINDOW_MAX = 1 << 20,
+};
+
+static const struct socket_option {
+	int level;
+	int name;
+	int value;
+} socket_options[] = {
+	/* With DF set the IPv4 ids are known beforehand, as the ICRC needs. */
+	{ SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
+	{ SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+	{ SOL_IPV6, IPV6_AUTOFLOWLABEL, 0 },
+	/* Members on this host get their copies over local links. */
+	{ SOL_IP, IP_MULTICAST_LOOP, 0 },
+	{ SOL_IPV6, IPV6_MULTICAST_LOOP, 0 },
+	{ SOL_IP, IP_RECVORIGDSTADDR, 1 },
+	{ SOL_IP, IP_RECVTOS, 1 },
+	{ SOL_IP, IP_RECVTTL, 1 },
+	{ SOL_IPV6, IPV6_RECVORIGDSTADDR, 1 },
+	{ SOL_IPV6, IPV6_FLOWINFO, 1 },
+	{ SOL_IPV6, IPV6_RECVHOPLIMIT, 1 },
+	{ SOL_UDP, UDP_GRO, 1 },
+	/* Other stacks leave the checking to the ICRC, over IPv6 too. */
+	{ SOL_UDP, UDP_NO_CHECK6_RX, 1 },
+};
+
+static int prepare_socket(struct wire *wire)
+{
+	/* The port is at the same place in either family's address. */
+	struct sockaddr_in6 address = { 0 };
+	socklen_t size = sizeof(address);
+	int fd = wire->inlets[INLET_STEERED].fd;
+	int buffer = 0;
+
+	if (getsockname(fd, (struct sockaddr *)&address, &size) < 0)
+		return -errno;
+	for (size_t i = 0; i < ARRAY_SIZE(socket_options); i++) {
+		const struct socket_option *option = &socket_options[i];
+
+		if ((option->level != SOL_IPV6 || address.sin6_family == AF_INET6) &&
+		    setsockopt(fd, option->level, option->name, &option->value, sizeof(int)) < 0)
+			return -errno;
+	}
+	size = sizeof(buffer);
+	if (getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
+		return -errno;
+	wire->source_port = ntohs(address.sin6_port);
+	wire->link->window_bytes = MIN(buffer / BUFFER_PER_WINDOW, WINDOW_MAX);
+	return 0;
+}
+
+int wire_create(struct engine *engine, int socket_fd, int relay_fd)
+{
+	struct wire *wire = calloc(1, sizeof(*wire));
+	int error;
+
+	if (!wire) {
+		close_fd(&socket_fd);
+		close_fd(&relay_fd);
+		return -ENOMEM;
+	}
+	engine->wire = wire;
+	wire->inlets[INLET_STEERED] = (struct inlet){ .fd = socket_fd, .watched = true };
+	wire->inlets[INLET_RELAYED] = (struct inlet){ .fd = relay_fd, .watched = true };
+	wire->outbox.retry.expire = wire_retry;
+	error = link_get(engine, USNIC_LINK_WIRE, &wire->link);
+	return error ? error : prepare_socket(wire);
+}
+
+void wire_destroy(struct engine *engine)
+{
+	struct wire *wire = engine->wire;
+
+	if (!wire)
+		return;
+	timer_stop(&engine->timers, &wire->outbox.retry);
+	for (int kind = 0; kind < INLET_COUNT; kind++)
+		close_fd(&wire->inlets[kind].fd);
+	free(wire);
+	engine->wire = NULL;
+}
+
+/*
+ * No peer can ring for the thread here, so a program that stops polling is noticed only by the
+ * backstop. That will do for its own messages, but not for a peer's reads and writes.
+ */
+void wire_choose_watches(struct wire *wire)
+{
+	struct engine *engine = wire->link->engine;
+	bool needs_thread = wire->serving ||
+			    !atomic_load_explicit(&engine->program_drives, memory_order_relaxed);
+
+	for (int kind = 0; kind < INLET_COUNT; kind++) {
+		struct inlet *inlet = &wire->inlets[kind];
+		bool watched = needs_thread || !inlet->polled;
+
+		if (inlet->fd >= 0 && inlet->watched != watched)
+			engine->hooks->watch_inlet(engine, kind,
+						   watched ? INLET_WATCH : INLET_IGNORE);
+		inlet->watched = watched;
+	}
+}
+
+void wire_expect(struct wire *wire, enum inlet_kind kind)
+{
+	wire->inlets[kind].polled = wire->inlets[kind].fd >= 0;
+	wire->inlets[kind].used_since_sweep = true;
+	wire_choose_watches(wire);
+}
+
+void wire_sweep(struct wire *wire)
+{
+	for (int kind = 0; kind < INLET_COUNT; kind++) {
+		wire->inlets[kind].polled &= wire->inlets[kind].used_since_sweep;
+		wire->inlets[kind].used_since_sweep = false;
+	}
+	wire->serving = wire->served_since_sweep;
+	wire->served_since_sweep = false;
+	wire_choose_watches(wire);
+}
+
+bool wire_run(struct wire *wire)
+{
+	struct link *link = wire->link;
+	uint32_t written = link->ring.written;
+	bool received = false;
+
+	for (int kind = 0; kind < INLET_COUNT; kind++) {
+		if (wire->inlets[kind].polled && wire_receive(wire, kind)) {
+			wire->inlets[kind].used_since_sweep = true;
+			received = true;
+		}
+	}
+	if (wire->served_since_sweep && !wire->serving) {
+		wire->serving = true;
+		wire_choose_watches(wire);
+	}
+	if (link_has_senders(link) && !wire_is_full(wire))
+		link_serve_senders(link);
+	return received || link->ring.written != written;
+}

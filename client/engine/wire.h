@@ -1,0 +1,104 @@
+/*
+ * The link to other hosts: RoCEv2 over the context's UDP socket. Frames leave in batches when the
+ * engine's lock is released. They come in by two ways: steered to that socket, or relayed.
+ */
+#ifndef CLIENT_ENGINE_WIRE_H
+#define CLIENT_ENGINE_WIRE_H
+
+#include "client/engine/link.h"
+#include "proto/relay.h"
+
+enum inlet_kind {
+	INLET_STEERED,
+	INLET_RELAYED,
+	INLET_COUNT
+};
+
+/* A way in. Each look costs a system call, so only one with recent traffic is looked at. */
+struct inlet {
+	int fd;
+	bool polled;
+	/* Whether a frame wakes the progress thread. */
+	bool watched;
+	bool used_since_sweep;
+};
+
+/* Frames for one QP that leave in one datagram, and that the kernel or the NIC cuts apart. */
+struct bundle {
+	/* Its id is that of the next frame. */
+	struct roce_envelope envelope;
+	uint32_t qpn;
+	uint32_t flow_label;
+	uint8_t traffic_class;
+	uint8_t hop_limit;
+	uint32_t offset;
+	uint32_t size;
+	/* Only the last frame may be smaller. */
+	uint32_t frame_size;
+};
+
+enum {
+	OUTBOX_BUNDLES = 64,
+	OUTBOX_SIZE = 256 << 10,
+	INBOX_MESSAGES = 8,
+};
+
+struct outbox {
+	/* Bundles before `sent` have left. */
+	uint32_t sent;
+	uint32_t count;
+	uint32_t size;
+	/* Runs while the socket is full. */
+	struct timer retry;
+	/* Some drivers cannot cut datagrams apart, which shows only on trying. */
+	bool single_frames;
+	struct bundle bundles[OUTBOX_BUNDLES];
+	char frames[OUTBOX_SIZE];
+};
+
+/* The header also leaves room to put a GRH ahead of the first frame's payload. */
+struct arrival {
+	struct relay_header header;
+	char frames[BUNDLE_SIZE_MAX];
+};
+
+struct wire {
+	struct link *link;
+	uint16_t source_port;
+	struct inlet inlets[INLET_COUNT];
+	/* A peer has lately used our memory, which goes on whether or not the program polls. */
+	bool serving;
+	bool served_since_sweep;
+	/* How the packet that is being delivered came. */
+	struct relay_header header;
+	struct outbox outbox;
+	struct arrival inbox[INBOX_MESSAGES];
+};
+
+/* wire.c. Takes both descriptors, even on failure. */
+int wire_create(struct engine *engine, int socket_fd, int relay_fd);
+/* The link goes with the others. */
+void wire_destroy(struct engine *engine);
+/* Receives a batch and gives waiting senders their turns; true if anything moved. */
+bool wire_run(struct wire *wire);
+/* Has the next pass look at an inlet. */
+void wire_expect(struct wire *wire, enum inlet_kind kind);
+/* Call when the engine's driver changes. */
+void wire_choose_watches(struct wire *wire);
+void wire_sweep(struct wire *wire);
+
+/* wire_send.c, beside wire_reserve() and wire_commit() of link.h. */
+void wire_flush(struct wire *wire);
+void wire_retry(struct timer *timer);
+
+static inline bool wire_is_full(const struct wire *wire)
+{
+	return wire->outbox.retry.deadline;
+}
+
+/* wire_receive.c: false if nothing was waiting. */
+bool wire_receive(struct wire *wire, enum inlet_kind kind);
+/* Whether the packet that is being delivered travelled the reverse of that route. */
+bool wire_came_by(const struct wire *wire, const struct ibv_global_route *route);
+
+#endif

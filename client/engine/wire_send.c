@@ -1,0 +1,218 @@
+/* Packets become frames, frames join bundles, and bundles leave in one system call. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+
+#include "client/engine/syscall.h"
+#include "client/engine/wire.h"
+#include "proto/grh.h"
+
+enum {
+	/* The kernel's bounds on one datagram. */
+	BUNDLE_FRAMES_MAX = 64,
+	BUNDLE_BYTES_MAX = BUNDLE_SIZE_MAX - GRH_SIZE - sizeof(struct udphdr),
+};
+
+#define RETRY_TIME (200 * NSEC_PER_USEC)
+
+/* What sendmmsg() needs of one bundle. */
+struct datagram {
+	union {
+		struct sockaddr_in ipv4;
+		struct sockaddr_in6 ipv6;
+	} to;
+	struct iovec data;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+					      4 * CMSG_SPACE(sizeof(int))];
+};
+
+static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
+{
+	struct cmsghdr *header =
+		(struct cmsghdr *)((char *)message->msg_control + message->msg_controllen);
+
+	memset(header, 0, CMSG_SPACE(size));
+	*header = (struct cmsghdr){ CMSG_LEN(size), level, type };
+	memcpy(CMSG_DATA(header), data, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void add_number(struct msghdr *message, int level, int type, int value)
+{
+	if (value)
+		add_control(message, level, type, &value, sizeof(value));
+}
+
+static void address_ipv4(const struct bundle *bundle, uint32_t interface, struct msghdr *message)
+{
+	const size_t tail = sizeof(union ibv_gid) - sizeof(struct in_addr);
+	struct sockaddr_in *to = message->msg_name;
+	struct in_pktinfo from = { .ipi_ifindex = (int)interface };
+
+	*to = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(ROCE_PORT) };
+	memcpy(&to->sin_addr, bundle->envelope.destination.raw + tail, sizeof(to->sin_addr));
+	memcpy(&from.ipi_spec_dst, bundle->envelope.source.raw + tail, sizeof(from.ipi_spec_dst));
+	message->msg_namelen = sizeof(*to);
+	add_control(message, SOL_IP, IP_PKTINFO, &from, sizeof(from));
+	add_number(message, SOL_IP, IP_TOS, bundle->traffic_class);
+	add_number(message, SOL_IP, IP_TTL, bundle->hop_limit);
+}
+
+static void address_ipv6(const struct bundle *bundle, uint32_t interface, struct msghdr *message)
+{
+	struct sockaddr_in6 *to = message->msg_name;
+	struct in6_pktinfo from = { .ipi6_ifindex = interface };
+
+	*to = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(ROCE_PORT) };
+	memcpy(&to->sin6_addr, &bundle->envelope.destination, sizeof(to->sin6_addr));
+	memcpy(&from.ipi6_addr, &bundle->envelope.source, sizeof(from.ipi6_addr));
+	message->msg_namelen = sizeof(*to);
+	add_control(message, SOL_IPV6, IPV6_PKTINFO, &from, sizeof(from));
+	add_number(message, SOL_IPV6, IPV6_TCLASS, bundle->traffic_class);
+	add_number(message, SOL_IPV6, IPV6_HOPLIMIT, bundle->hop_limit);
+	add_number(message, SOL_IPV6, IPV6_FLOWINFO, (int)htonl(bundle->flow_label));
+}
+
+static struct msghdr describe(struct wire *wire, const struct bundle *bundle,
+			      struct datagram *datagram)
+{
+	uint32_t interface = wire->link->engine->netdev_index;
+	uint16_t frame_size = bundle->frame_size;
+	struct msghdr message = {
+		.msg_name = &datagram->to,
+		.msg_iov = &datagram->data,
+		.msg_iovlen = 1,
+		.msg_control = datagram->control,
+	};
+
+	datagram->data = (struct iovec){ wire->outbox.frames + bundle->offset, bundle->size };
+	if (gid_is_ipv4(&bundle->envelope.destination))
+		address_ipv4(bundle, interface, &message);
+	else
+		address_ipv6(bundle, interface, &message);
+	if (bundle->size > frame_size)
+		add_control(&message, SOL_UDP, UDP_SEGMENT, &frame_size, sizeof(frame_size));
+	return message;
+}
+
+void wire_flush(struct wire *wire)
+{
+	struct engine *engine = wire->link->engine;
+	struct outbox *outbox = &wire->outbox;
+	struct datagram datagrams[OUTBOX_BUNDLES];
+	struct mmsghdr messages[OUTBOX_BUNDLES];
+
+	if (wire_is_full(wire))
+		return;
+	for (uint32_t i = outbox->sent; i < outbox->count; i++)
+		messages[i].msg_hdr = describe(wire, &outbox->bundles[i], &datagrams[i]);
+	while (outbox->sent < outbox->count) {
+		int sent = send_messages(wire->inlets[INLET_STEERED].fd, &messages[outbox->sent],
+					 outbox->count - outbox->sent);
+
+		if (sent == -EAGAIN) {
+			engine_start_timer(engine, &outbox->retry, RETRY_TIME);
+			return;
+		}
+		/* No route, no carrier, a firewall: to the transport it is a loss like any other.
+		 */
+		if (sent <= 0)
+			engine->counters[COUNTER_SEND_ERR] +=
+				outbox->bundles[outbox->sent].envelope.id;
+		outbox->single_frames |= sent == -EIO;
+		outbox->sent += MAX(sent, 1);
+		wire->link->ring.read++;
+	}
+	outbox->sent = 0;
+	outbox->count = 0;
+	outbox->size = 0;
+}
+
+void wire_retry(struct timer *timer)
+{
+	struct wire *wire = container_of(timer, struct wire, outbox.retry);
+
+	link_touch(wire->link);
+}
+
+static bool has_room(const struct outbox *outbox, uint32_t length)
+{
+	return outbox->count < OUTBOX_BUNDLES &&
+	       outbox->size + ROCE_HEADERS_MAX + length + ROCE_TRAILER_MAX <= OUTBOX_SIZE;
+}
+
+bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct ring_space *space)
+{
+	struct outbox *outbox = &wire->outbox;
+
+	if (!has_room(outbox, length))
+		wire_flush(wire);
+	if (wire_is_full(wire))
+		return false;
+	space->payload = outbox->frames + outbox->size + roce_payload_offset(opcode);
+	return true;
+}
+
+/* The transport backs off when a router marks its packets, so it need not lose them. */
+static uint8_t traffic_class_of(const struct packet *packet, const struct ibv_global_route *route)
+{
+	bool reliable = SERVICE_BIT(packet->opcode & SERVICE_MASK) & SERVICES_RELIABLE;
+
+	return reliable ? (route->traffic_class & ~IPTOS_ECN_MASK) | IPTOS_ECN_ECT0
+			: route->traffic_class;
+}
+
+/* A bundle is steered as a whole, so it is for one QP alone. */
+static bool can_join(const struct bundle *last, const struct bundle *next)
+{
+	return last->qpn == next->qpn && next->frame_size <= last->frame_size &&
+	       last->size == last->envelope.id * last->frame_size &&
+	       last->envelope.id < BUNDLE_FRAMES_MAX &&
+	       last->size + next->frame_size <= BUNDLE_BYTES_MAX &&
+	       last->flow_label == next->flow_label && last->traffic_class == next->traffic_class &&
+	       last->hop_limit == next->hop_limit &&
+	       gid_equal(&last->envelope.source, &next->envelope.source) &&
+	       gid_equal(&last->envelope.destination, &next->envelope.destination);
+}
+
+static bool can_leave(const struct engine *engine, const struct roce_envelope *envelope)
+{
+	static const union ibv_gid none;
+
+	return engine->netdev_index && !gid_equal(&envelope->source, &none) &&
+	       gid_is_ipv4(&envelope->source) == gid_is_ipv4(&envelope->destination);
+}
+
+void wire_commit(struct wire *wire, const struct packet *packet,
+		 const struct ibv_global_route *route)
+{
+	struct engine *engine = wire->link->engine;
+	struct outbox *outbox = &wire->outbox;
+	struct bundle *bundle = &outbox->bundles[outbox->count];
+	uint32_t frame_size = roce_frame_size(packet);
+
+	*bundle = (struct bundle){
+		.envelope = { engine->gids[route->sgid_index], route->dgid, wire->source_port },
+		.qpn = packet->qpn,
+		.flow_label = route->flow_label & FLOW_LABEL_MASK,
+		.traffic_class = traffic_class_of(packet, route),
+		.hop_limit = route->hop_limit,
+		.offset = outbox->size,
+		.frame_size = frame_size,
+	};
+	wire->link->ring.written++;
+	if (unlikely(!can_leave(engine, &bundle->envelope))) {
+		engine->counters[COUNTER_SEND_ERR]++;
+		return;
+	}
+	if (outbox->count && !outbox->single_frames && can_join(bundle - 1, bundle))
+		bundle--;
+	else
+		outbox->count++;
+	roce_encode(outbox->frames + outbox->size, packet, &bundle->envelope);
+	bundle->envelope.id++;
+	bundle->size += frame_size;
+	outbox->size += frame_size;
+	link_touch(wire->link);
+}
