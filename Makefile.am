@@ -24,6 +24,7 @@ include proto/Makefile.inc
 include daemon/Makefile.inc
 include daemon/cm/Makefile.inc
 include daemon/config/Makefile.inc
+include daemon/net/Makefile.inc
 include daemon/api/dbus/Makefile.inc
 include client/lib/Makefile.inc
 include client/engine/Makefile.inc

@@ -27,6 +27,23 @@ PKG_CHECK_MODULES([LIBRDMACM], [librdmacm])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
+AC_ARG_ENABLE([bpf], [AS_HELP_STRING([--enable-bpf],
+	[build the tc program, which needs clang and libbpf (default: if they are found)])])
+AC_ARG_VAR([CLANG], [compiler for the BPF program])
+have_bpf=no
+AS_IF([test "$enable_bpf" != no], [
+	AC_CHECK_PROG([CLANG], [clang], [clang], [false])
+	PKG_CHECK_MODULES([LIBBPF], [libbpf >= 1.0], [have_bpf=yes], [have_bpf=no])
+	# The kernel's headers need asm/, which Debian keeps by architecture.
+	AC_SUBST([BPF_CFLAGS], ["-target bpf -idirafter /usr/include/$($CC -print-multiarch 2>/dev/null)"])
+	AC_MSG_CHECKING([whether the BPF program can be built])
+	echo '#include <linux/bpf.h>' | $CLANG $BPF_CFLAGS -x c -c -o /dev/null - 2>/dev/null ||
+		have_bpf=no
+	AC_MSG_RESULT([$have_bpf])
+	AS_IF([test "$enable_bpf$have_bpf" = yesno], [AC_MSG_ERROR([--enable-bpf needs clang and libbpf 1.0])])
+])
+AM_CONDITIONAL([HAVE_BPF], [test "$have_bpf" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 

@@ -11,6 +11,7 @@
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 #include "daemon/net/interface.h"
+#include "daemon/net/port.h"
 
 enum {
 	EXIT_USAGE = 2,
@@ -108,6 +109,7 @@ static int start(struct daemon *daemon, struct refusal *refusal)
 		if (!signal_events[i] || evsignal_add(signal_events[i], NULL) < 0)
 			return refuse(refusal, -ENOMEM, "cannot watch for signals");
 	}
+	port_serve(&daemon->core, daemon->loop);
 	error = config_apply(&daemon->core, daemon->config, refusal);
 	if (error)
 		return error;

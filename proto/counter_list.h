@@ -90,6 +90,10 @@
 	  "Packets dropped for a wrong P_Key") \
 	X(DROP_WRONG_ADDRESS, "drop_wrong_address", "usnic_wrong_address_drops_total", \
 	  "Packets dropped for not being addressed to the device") \
+	X(DROP_PORT_FULL, "drop_port_full", "usnic_port_full_drops_total", \
+	  "Datagrams that port 4791's socket had no room for") \
+	X(DROP_SOCKET_FULL, "drop_socket_full", "usnic_socket_full_drops_total", \
+	  "Packets that the relay dropped because their owner's socket was full") \
 	X(DOORBELLS, "doorbells", "usnic_doorbells_total", \
 	  "System calls made to wake a peer")
 /* clang-format on */

@@ -192,6 +192,11 @@ void channel_destroy(struct channel *channel)
 	free(channel);
 }
 
+int channel_socket(const struct channel *channel)
+{
+	return channel->socket;
+}
+
 void channel_want_turn(struct channel *channel)
 {
 	channel->wants_turn = true;

@@ -28,6 +28,7 @@ int channel_create(struct event_base *loop, int socket, struct reply *reply,
 		   const struct channel_handlers *handlers, void *owner,
 		   struct channel **ret_channel);
 void channel_destroy(struct channel *channel);
+int channel_socket(const struct channel *channel);
 
 /* Asks for one turn to send unprompted. It comes from the loop, and before any further request. */
 void channel_want_turn(struct channel *channel);

@@ -10,6 +10,7 @@
 #include "daemon/api/monitor.h"
 #include "daemon/cm/session.h"
 #include "daemon/core/vf.h"
+#include "daemon/net/wire.h"
 
 enum {
 	/* A dump's datagram takes objects until it is this long. */
@@ -229,6 +230,11 @@ static void close_context(struct connection *connection)
 	unwatch_process(connection);
 }
 
+bool connection_may_use_wire(const struct connection *connection, const struct device *device)
+{
+	return wire_is_allowed(device, channel_socket(connection->control), connection->peer.pid);
+}
+
 int connection_open_context(struct connection *connection, struct device *device,
 			    struct fd_list *ret_fds, struct refusal *refusal)
 {
@@ -245,6 +251,8 @@ int connection_open_context(struct connection *connection, struct device *device
 	}
 	if (!error)
 		error = make_descriptors(connection, &fds, refusal);
+	if (!error && connection_may_use_wire(connection, device))
+		error = wire_open(connection->context, &fds, refusal);
 	if (error) {
 		fd_list_close(&fds);
 		close_context(connection);

@@ -40,7 +40,10 @@ int connection_create(struct server *server, int socket, const struct ucred *pee
 		      struct connection **ret_connection);
 void connection_destroy(struct connection *connection);
 
-/* ret_fds are for the client: the queue memory, then the notice socket. */
+/* The connection must have a control channel. */
+bool connection_may_use_wire(const struct connection *connection, const struct device *device);
+
+/* ret_fds are for the client: the queue memory, the notice socket, and those of wire_open(). */
 int connection_open_context(struct connection *connection, struct device *device,
 			    struct fd_list *ret_fds, struct refusal *refusal);
 /* device_name may be NULL. */

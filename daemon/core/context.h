@@ -30,6 +30,8 @@ struct context {
 	/* Made beforehand, so that deleting a device cannot fail. */
 	struct notice *eviction;
 	struct meter meter;
+	/* Its sockets for the wire (daemon/net/wire.h); NULL if it reaches only this host. */
+	struct wire *wire;
 };
 
 /* How a new object of the context starts out. */

@@ -2,6 +2,7 @@
 
 #include "daemon/cm/describe.h"
 #include "daemon/core/ah.h"
+#include "daemon/core/core.h"
 #include "daemon/core/device.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/mr.h"
@@ -76,6 +77,9 @@ static void describe_device(const struct view *view)
 		record_put_text(view->record, A(NETDEV_NAME), device->netdev_name);
 		put(view, A(NETDEV_INDEX), device->netdev_index);
 		put(view, A(STEERING), settings->steering);
+		if (device->way_in != USNIC_STEERING_AUTO)
+			put(view, A(WAY_IN), device->way_in);
+		record_put_text(view->record, A(WAY_IN_REASON), device->way_in_reason.text);
 		put(view, A(OTHER_NAMESPACES), settings->other_namespaces);
 	}
 	if (!view->details)
@@ -164,10 +168,22 @@ static void put_match(const struct view *view, const struct flow *flow)
 static void describe_flow(const struct view *view)
 {
 	const struct flow *flow = (const struct flow *)view->subject->object;
+	struct flow_traffic steered;
 
 	put_match(view, flow);
 	put(view, A(LQPN), flow->qp->tracked.id);
 	put(view, A(VF), flow->qp->share.vf->index);
+	if (!view->context->wire || !view->trusted)
+		return;
+	steered = view->device->core->port_hooks.read_steered(flow);
+	put(view, A(FLOW_PACKETS), flow->relayed.packets + steered.packets);
+	put(view, A(FLOW_BYTES), flow->relayed.bytes + steered.bytes);
+	if (!view->details)
+		return;
+	put(view, A(FLOW_TC_PACKETS), steered.packets);
+	put(view, A(FLOW_TC_BYTES), steered.bytes);
+	put(view, A(FLOW_RELAY_PACKETS), flow->relayed.packets);
+	put(view, A(FLOW_RELAY_BYTES), flow->relayed.bytes);
 }
 
 static void describe_context(const struct view *view)

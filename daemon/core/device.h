@@ -35,8 +35,12 @@ struct device {
 	uint32_t active_mtu;
 	struct gid_table gids;
 
-	/* Belongs to the core's port hooks. */
+	/* These three belong to the core's port hooks. */
 	struct port *port;
+	/* How packets come in now, and why. USNIC_STEERING_AUTO while none can. */
+	enum usnic_steering way_in;
+	struct refusal way_in_reason;
+
 	uint32_t counts[SCHEMA_OBJECT_COUNT];
 	/* The root of its accounts. */
 	struct account account;

@@ -6,12 +6,20 @@
 
 struct qp;
 
+struct flow_traffic {
+	uint64_t packets;
+	/* Of whole frames. */
+	uint64_t bytes;
+};
+
 struct flow {
 	/* Its id is the filter id. */
 	struct tracked tracked;
 	struct qp *qp;
 	enum usnic_transport transport;
 	uint32_t number;
+	/* What the relay has passed on. The BPF program counts its share in its map. */
+	struct flow_traffic relayed;
 	STAILQ_ENTRY(flow) in_qp;
 };
 

@@ -43,7 +43,7 @@ const struct in6_addr *gid_table_at(const struct gid_table *table, uint32_t inde
 	return &table->entries[index].gid;
 }
 
-static bool table_has(const struct gid_table *table, const struct in6_addr *gid)
+bool gid_table_has(const struct gid_table *table, const struct in6_addr *gid)
 {
 	for (uint32_t i = 0; i < table->count; i++)
 		if (gid_table_at(table, i) && IN6_ARE_ADDR_EQUAL(&table->entries[i].gid, gid))
@@ -55,7 +55,7 @@ static void table_add(struct gid_table *table, struct in6_addr gid, const char *
 {
 	struct gid_entry *entry = &table->entries[table->count];
 
-	if (table->count == DEVICE_GIDS_MAX || table_has(table, &gid))
+	if (table->count == DEVICE_GIDS_MAX || gid_table_has(table, &gid))
 		return;
 	entry->gid = gid;
 	/* An IPv4 address may be labelled "eth0:1". */
@@ -163,7 +163,7 @@ void gid_table_follow(struct gid_table *table, const struct interface *interface
 	    (had_stand_in || !interface->awaits_link_local))
 		first->gid = stand_in;
 	for (uint32_t i = 0; i < interface->address_count; i++)
-		if (!table_has(table, &interface->addresses[i]))
+		if (!gid_table_has(table, &interface->addresses[i]))
 			place(table, &interface->addresses[i]);
 
 	while (table->count && !gid_table_at(table, table->count - 1))
@@ -198,5 +198,5 @@ bool gid_table_answers_to(const struct gid_table *table, const struct in6_addr *
 {
 	if (IN6_IS_ADDR_V4MAPPED(gid) && gid->s6_addr[12] == IN_LOOPBACKNET)
 		return true;
-	return table_has(table, gid) || host_has(gid);
+	return gid_table_has(table, gid) || host_has(gid);
 }

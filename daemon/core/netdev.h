@@ -12,6 +12,8 @@
 struct core;
 struct device;
 struct device_settings;
+struct flow;
+struct flow_traffic;
 
 enum {
 	INTERFACE_ADDRESSES_MAX = 256
@@ -49,6 +51,8 @@ struct port_hooks {
 	int (*open)(void *argument, struct device *device, struct refusal *refusal);
 	/* Once for each open that succeeded. The device has no contexts. */
 	void (*close)(void *argument, struct device *device);
+	/* What the BPF program has steered for a flow whose context has a wire. */
+	struct flow_traffic (*read_steered)(const struct flow *flow);
 	void *argument;
 };
 

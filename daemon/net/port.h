@@ -1,7 +1,4 @@
-/*
- * UDP port 4791 on an interface. A device that has an interface has a port while that interface
- * exists, and devices on one interface share it.
- */
+/* UDP port 4791 on the interface of a device, which has it while that interface exists. */
 #ifndef DAEMON_NET_PORT_H
 #define DAEMON_NET_PORT_H
 
@@ -10,13 +7,19 @@
 #include "common/refusal.h"
 #include "proto/relay.h"
 
+struct core;
 struct device;
+struct event_base;
+
+/* From now on, each device with an interface gets a port on this loop. */
+void port_serve(struct core *core, struct event_base *loop);
 
 /* One frame for QP 1, whose ICRC is not yet checked. The frame may be changed, but not kept. */
 typedef void port_mad_handler(void *argument, struct device *device,
 			      const struct relay_header *header, char *frame, size_t size);
 
-/* There is one handler, for all devices. With NULL, such frames are dropped as for an unknown QP. */
+/* There is one handler, for all devices. With NULL, such frames are dropped as for an unknown QP.
+ */
 void port_set_mad_handler(port_mad_handler *handler, void *argument);
 
 /*

@@ -1,0 +1,35 @@
+/* What the files behind port.h share. */
+#ifndef DAEMON_NET_PORT_STATE_H
+#define DAEMON_NET_PORT_STATE_H
+
+#include <event2/event.h>
+
+#include "daemon/core/event.h"
+#include "daemon/net/port.h"
+
+struct port {
+	struct device *device;
+	struct event_base *loop;
+	struct core_listener listener;
+
+	/* The interface that the port is open on, or is being tried on; 0 for none. */
+	uint32_t index;
+	/* -1 and NULL while it is not open. */
+	int socket;
+	struct event *readable;
+	/* Pending while someone else has the port on an interface that has returned. */
+	struct event *retry;
+
+	struct relay *relay;
+	/* NULL if the program is not wanted, or cannot be loaded; then why. */
+	struct steering *steering;
+	struct refusal unsteered;
+
+	LIST_HEAD(, port_group) groups;
+};
+
+/* Joins every group afresh, on the interface that the port has now. */
+void port_groups_renew(struct port *port);
+void port_groups_done(struct port *port);
+
+#endif

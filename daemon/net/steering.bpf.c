@@ -1,0 +1,178 @@
+/*
+ * The tc ingress program: gives a RoCEv2 packet to the socket of the context that owns its QP.
+ * It changes and drops nothing. What it passes over goes to port 4791, and so to the relay.
+ *
+ * Packets are read through helpers alone, as computed packet pointers would need CAP_PERFMON.
+ */
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/pkt_cls.h>
+#include <linux/udp.h>
+#include <stdbool.h>
+/* After the types that they use. */
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#include "daemon/net/steering_abi.h"
+
+enum {
+	ROCE_PORT = 4791,
+	QPN_MASK = (1 << STEERING_QPN_BITS) - 1,
+	/* The kernel's limit for a UDP bundle. */
+	SEGMENTS_MAX = 128,
+	/* The flag for more fragments, and the offset. */
+	IP_FRAGMENT_BITS = 0x3fff,
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct steering_settings);
+} settings SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, STEERING_FLOWS_MAX);
+	__type(key, __u32);
+	__type(value, struct steering_flow);
+} flows SEC(".maps");
+
+/* The sockets themselves, and not their ports, which a client can give up and another take. */
+struct {
+	__uint(type, BPF_MAP_TYPE_SOCKHASH);
+	__uint(max_entries, STEERING_SOCKETS_MAX);
+	__type(key, __u64);
+	__type(value, __u64);
+} sockets SEC(".maps");
+
+/* The device's own, with IPv4 mapped into IPv6. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, STEERING_ADDRESSES_MAX);
+	__type(key, struct in6_addr);
+	__type(value, __u8);
+} addresses SEC(".maps");
+
+/* Returns where the UDP header is, or 0 unless one follows a plain IP header. */
+static __always_inline __u32 read_ip(struct __sk_buff *skb, struct in6_addr *destination)
+{
+	const struct steering_settings *link = bpf_map_lookup_elem(&settings, &(__u32){ 0 });
+	struct ipv6hdr six;
+	struct iphdr four;
+	__u32 at;
+
+	if (!link)
+		return 0;
+	at = link->link_header_size;
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		if (bpf_skb_load_bytes(skb, at, &four, sizeof(four)) ||
+		    four.protocol != IPPROTO_UDP || four.ihl != sizeof(four) / 4 ||
+		    four.frag_off & bpf_htons(IP_FRAGMENT_BITS))
+			return 0;
+		destination->s6_addr32[2] = bpf_htonl(0xffff);
+		destination->s6_addr32[3] = four.daddr;
+		return at + sizeof(four);
+	}
+	if (skb->protocol != bpf_htons(ETH_P_IPV6) ||
+	    bpf_skb_load_bytes(skb, at, &six, sizeof(six)) || six.nexthdr != IPPROTO_UDP)
+		return 0;
+	*destination = six.daddr;
+	return at + sizeof(six);
+}
+
+/* Returns 0, which no flow has, if it cannot be read. */
+static __always_inline __u32 read_qpn(struct __sk_buff *skb, __u32 frame)
+{
+	__be32 word;
+
+	if (bpf_skb_load_bytes(skb, frame + FRAME_QPN_OFFSET, &word, sizeof(word)))
+		return 0;
+	return bpf_ntohl(word) & QPN_MASK;
+}
+
+/* Returns the number of frames, or 0 unless each is long enough and names that QP. */
+static __always_inline __u32 count_frames(struct __sk_buff *skb, __u32 first, __u32 size, __u32 qpn)
+{
+	__u32 frame_size = skb->gso_size ? skb->gso_size : size;
+	__u32 count = (size + frame_size - 1) / frame_size;
+
+	if (count > SEGMENTS_MAX || size - (count - 1) * frame_size < FRAME_SIZE_MIN)
+		return 0;
+	for (__u32 i = 1; i < count && i < SEGMENTS_MAX; i++)
+		if (read_qpn(skb, first + i * frame_size) != qpn)
+			return 0;
+	return count;
+}
+
+/* A filter can outlive a daemon that is killed, and by then its QPNs may be other people's. */
+static __always_inline bool daemon_is_there(void)
+{
+	__u64 key = STEERING_PORT_KEY;
+	struct bpf_sock *socket = bpf_map_lookup_elem(&sockets, &key);
+
+	if (!socket)
+		return false;
+	bpf_sk_release(socket);
+	return true;
+}
+
+static __always_inline bool assign(struct __sk_buff *skb, __u64 key)
+{
+	struct bpf_sock *socket = bpf_map_lookup_elem(&sockets, &key);
+	long error;
+
+	if (!socket)
+		return false;
+	error = bpf_sk_assign(skb, socket, 0);
+	bpf_sk_release(socket);
+	return !error;
+}
+
+static __always_inline void steer(struct __sk_buff *skb)
+{
+	struct in6_addr destination = { 0 };
+	struct steering_flow *flow;
+	__u32 at, size, qpn, count;
+	struct udphdr udp;
+	__u64 route;
+
+	/* A tagged packet is a VLAN interface's. */
+	if (skb->pkt_type != PACKET_HOST || skb->vlan_present)
+		return;
+	at = read_ip(skb, &destination);
+	if (!at || bpf_skb_load_bytes(skb, at, &udp, sizeof(udp)) ||
+	    udp.dest != bpf_htons(ROCE_PORT) || !bpf_map_lookup_elem(&addresses, &destination))
+		return;
+	/* The kernel would cut a bundle by its real length, whatever its header says. */
+	size = bpf_ntohs(udp.len);
+	if (size < sizeof(udp) + FRAME_SIZE_MIN || (skb->gso_size && at + size != skb->len))
+		return;
+	at += sizeof(udp);
+	size -= sizeof(udp);
+
+	qpn = read_qpn(skb, at);
+	count = count_frames(skb, at, size, qpn);
+	flow = bpf_map_lookup_elem(&flows, &qpn);
+	if (!count || !flow || !daemon_is_there())
+		return;
+	route = *(volatile __u64 *)&flow->route;
+	if ((route & QPN_MASK) != qpn || !assign(skb, route >> STEERING_QPN_BITS))
+		return;
+	__sync_fetch_and_add(&flow->packets, count);
+	__sync_fetch_and_add(&flow->bytes, size);
+}
+
+SEC("tc")
+int usnicd_steer(struct __sk_buff *skb)
+{
+	steer(skb);
+	/* The interface's other programs and filters run as if this one were not there. */
+	return TC_ACT_UNSPEC;
+}

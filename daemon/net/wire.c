@@ -1,0 +1,119 @@
+#include "daemon/net/wire.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "daemon/core/device.h"
+#include "daemon/net/port_state.h"
+#include "daemon/net/steering.h"
+#include "daemon/net/udp.h"
+
+static int namespace_of(int socket, uint64_t *ret_cookie)
+{
+	socklen_t size = sizeof(*ret_cookie);
+
+	return getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, ret_cookie, &size) < 0 ? -errno : 0;
+}
+
+/* For Linux before 5.14, where it takes the right to trace the process. */
+static bool process_is_here(pid_t pid)
+{
+	char path[sizeof("/proc/-2147483648/ns/net")];
+	struct stat ours, theirs;
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+	return stat("/proc/self/ns/net", &ours) == 0 && stat(path, &theirs) == 0 &&
+	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+/* An accepted Unix socket belongs to the namespace of the one that connected. */
+static bool client_is_here(int control, pid_t pid)
+{
+	uint64_t ours = 0, theirs = 0;
+	int error = namespace_of(control, &theirs);
+	int probe;
+
+	if (error)
+		return error == -ENOPROTOOPT && process_is_here(pid);
+	probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	error = namespace_of(probe, &ours);
+	close_fd(&probe);
+	return !error && ours == theirs;
+}
+
+bool wire_is_allowed(const struct device *device, int control, pid_t pid)
+{
+	return device->port && (device->settings.other_namespaces || client_is_here(control, pid));
+}
+
+/* The socket's own port is only a source: it takes nothing but what was steered to it. */
+static int shut_own_port(int socket, struct refusal *refusal)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct udphdr, dest)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ROCE_PORT, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+	};
+	const struct sock_fprog filter = { ARRAY_SIZE(code), code };
+
+	if (setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
+		return refuse(refusal, -errno, "cannot filter a context's UDP socket: %m");
+	return 0;
+}
+
+static int open_relay(struct wire *wire, struct fd_list *fds, struct refusal *refusal)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return refuse(refusal, -errno, "cannot make a context's relay socket: %m");
+	wire->relay = ends[0];
+	fds->fds[fds->count++] = ends[1];
+	socket_enlarge_buffers(wire->relay);
+	/* Or the client could queue descriptors here, and closing one of those can block. */
+	if (shutdown(wire->relay, SHUT_RD) < 0)
+		return refuse(refusal, -errno, "cannot make the relay socket one-way: %m");
+	return 0;
+}
+
+int wire_open(struct context *context, struct fd_list *fds, struct refusal *refusal)
+{
+	struct wire *wire = malloc(sizeof(*wire));
+	int udp, error;
+
+	if (!wire)
+		return refuse(refusal, -ENOMEM, "there is no memory for a context's wire");
+	*wire = (struct wire){ .relay = -1 };
+	context->wire = wire;
+	error = udp_open(NULL, 0, 0, &udp, refusal);
+	if (!error) {
+		fds->fds[fds->count++] = udp;
+		error = shut_own_port(udp, refusal);
+	}
+	if (!error)
+		error = open_relay(wire, fds, refusal);
+	if (error) {
+		wire_close(context);
+		return error;
+	}
+	wire->steering_key = steering_add_socket(context->tracked.device->port->steering, udp);
+	return 0;
+}
+
+void wire_close(struct context *context)
+{
+	struct wire *wire = context->wire;
+
+	if (!wire)
+		return;
+	if (wire->steering_key)
+		steering_remove_socket(context->tracked.device->port->steering, wire->steering_key);
+	close_fd(&wire->relay);
+	free(wire);
+	context->wire = NULL;
+}

@@ -1,0 +1,24 @@
+/* A context's two sockets for the wire. */
+#ifndef DAEMON_NET_WIRE_H
+#define DAEMON_NET_WIRE_H
+
+#include "common/fdpass.h"
+#include "daemon/core/context.h"
+
+struct wire {
+	/* The daemon's end of the relay socket. Of the UDP socket, it keeps no descriptor. */
+	int relay;
+	/* Names the UDP socket to the BPF program; 0 if that does not have it. */
+	uint64_t steering_key;
+	/* The relay's, to give a context with several members one copy. */
+	uint64_t multicast_round;
+};
+
+/* Whether the client at the other end of a control socket may use the device's interface. */
+bool wire_is_allowed(const struct device *device, int control, pid_t pid);
+
+/* Sets context->wire, and appends the client's UDP socket and relay socket to fds. */
+int wire_open(struct context *context, struct fd_list *fds, struct refusal *refusal);
+void wire_close(struct context *context);
+
+#endif
