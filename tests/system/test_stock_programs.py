@@ -1,7 +1,6 @@
 """The distribution's own verbs programs, unmodified, as root and as an ordinary user."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -94,12 +93,9 @@ def test_pingpong_on_every_listed_gid(daemon, each_user, program):
 
 
 @pytest.mark.parametrize("measure", ["lat", "bw"])
-def test_perftest_at_all_sizes(daemon, each_user, measure):
-    # Side by side, since each spends most of its time calibrating a clock at every size.
-    programs = [f"ib_{operation}_{measure}" for operation in ("send", "write", "read")]
-    with ThreadPoolExecutor() as pool:
-        runs = {name: pool.submit(perftest, daemon, name, 5, "-a") for name in programs}
-    assert {name: run.result() for name, run in runs.items()} == dict.fromkeys(programs, ALL_SIZES)
+@pytest.mark.parametrize("operation", ["send", "write", "read"])
+def test_perftest_at_all_sizes(daemon, each_user, operation, measure):
+    assert perftest(daemon, f"ib_{operation}_{measure}", 5, "-a") == ALL_SIZES
 
 
 @pytest.mark.parametrize("operation", ["FETCH_AND_ADD", "CMP_AND_SWAP"])
