@@ -168,19 +168,32 @@ static int link_create(struct context *asker, struct context *peer, struct link 
 	return 0;
 }
 
-static int check_reachable(const struct core *core, const struct in6_addr *dgid,
-			   struct refusal *refusal)
+static bool is_of_this_host(const struct core *core, const struct in6_addr *dgid)
 {
-	char text[INET6_ADDRSTRLEN];
 	const struct tracked *object;
 
 	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
 		if (gid_table_answers_to(&object->device->gids, dgid))
-			return 0;
-	return refuse(
-		refusal, -ENETUNREACH,
-		"destination GID %s is not an address of this host, and the device reaches no other",
-		inet_ntop(AF_INET6, dgid, text, sizeof(text)));
+			return true;
+	return false;
+}
+
+static int check_wire(const struct context *context, const struct in6_addr *dgid,
+		      struct refusal *refusal)
+{
+	char text[INET6_ADDRSTRLEN];
+
+	inet_ntop(AF_INET6, dgid, text, sizeof(text));
+	if (!context->wire)
+		return refuse(refusal, -ENETUNREACH,
+			      "destination GID %s is not an address of this host, and %s", text,
+			      context->tracked.device->settings.netdev[0]
+				      ? "a program in another network namespace reaches no other"
+				      : "the device reaches no other");
+	if (gid_is_multicast(dgid->s6_addr) || IN6_IS_ADDR_UNSPECIFIED(dgid))
+		return refuse(refusal, -ENETUNREACH, "destination GID %s is no host's address",
+			      text);
+	return 0;
 }
 
 static int link_towards(struct context *context, struct context *peer, uint32_t *ret_id,
@@ -207,12 +220,15 @@ int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t
 		  struct route *ret_route, struct refusal *refusal)
 {
 	const struct flow *flow = flow_find(core_of(context), qpn);
-	struct route route = { .found = flow &&
-					gid_table_answers_to(&flow->tracked.device->gids, dgid) };
-	int error = route.found
-			    ? link_towards(context, flow->tracked.context, &route.link_id, refusal)
-			    : check_reachable(core_of(context), dgid, refusal);
+	struct route route = { true, USNIC_LINK_WIRE };
+	int error = 0;
 
+	if (flow && gid_table_answers_to(&flow->tracked.device->gids, dgid))
+		error = link_towards(context, flow->tracked.context, &route.link_id, refusal);
+	else if (is_of_this_host(core_of(context), dgid))
+		route = (struct route){ .found = false };
+	else
+		error = check_wire(context, dgid, refusal);
 	if (!error)
 		*ret_route = route;
 	return error;
@@ -229,25 +245,27 @@ static int compare_ids(const void *left, const void *right)
  * In rising order, each once. A member to which no link can be made is left out, and the list is
  * then dated back, so that the sender asks again.
  */
-static int list_group_links(struct context *context, const struct multicast_group *group,
+static int list_group_links(struct context *context, const struct membership_list *members,
 			    struct notice *notice)
 {
 	const struct membership *member;
 	uint32_t count = 0;
 	uint32_t *ids;
 
-	LIST_FOREACH(member, &group->members, in_group)
+	LIST_FOREACH(member, members, in_group)
 		count++;
 	ids = calloc(count + 1, sizeof(*ids));
 	if (!ids)
 		return -ENOMEM;
 	count = 0;
-	LIST_FOREACH(member, &group->members, in_group) {
+	LIST_FOREACH(member, members, in_group) {
 		if (link_towards(context, member->qp->tracked.context, &ids[count], NULL))
 			notice->generation--;
 		else
 			count++;
 	}
+	if (context->wire && gid_is_multicast(notice->dgid.s6_addr))
+		ids[count++] = USNIC_LINK_WIRE;
 	qsort(ids, count, sizeof(*ids), compare_ids);
 	notice->group_links = ids;
 	for (uint32_t i = 0; i < count; i++)
@@ -258,6 +276,7 @@ static int list_group_links(struct context *context, const struct multicast_grou
 
 static int group_ask(struct context *context, const struct in6_addr *gid, struct refusal *refusal)
 {
+	static const struct membership_list none;
 	const struct group_table *table = &core_of(context)->groups;
 	const struct multicast_group *group = group_find(table, gid);
 	struct notice *notice;
@@ -266,11 +285,11 @@ static int group_ask(struct context *context, const struct in6_addr *gid, struct
 	if (error)
 		return error;
 	notice->generation = atomic_load(&table->page->generation);
-	if (group && list_group_links(context, group, notice)) {
+	notice->dgid = *gid;
+	if (list_group_links(context, group ? &group->members : &none, notice)) {
 		notice_destroy(notice);
 		return refuse(refusal, -ENOMEM, "there is no memory for a group's members");
 	}
-	notice->dgid = *gid;
 	notice->page_fd = table->page_fd;
 	notice_post(&context->notices, notice);
 	return 0;

@@ -19,7 +19,7 @@ struct route {
 	uint32_t link_id;
 };
 
-/* Makes the link if need be. -ENETUNREACH if no device answers to the GID. */
+/* Makes the link if need be. -ENETUNREACH for another host, if the context has no wire. */
 int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
 		  struct route *ret_route, struct refusal *refusal);
 
