@@ -2,7 +2,8 @@
  * The tc ingress program: gives a RoCEv2 packet to the socket of the context that owns its QP.
  * It changes and drops nothing. What it passes over goes to port 4791, and so to the relay.
  *
- * Packets are read through helpers alone, as computed packet pointers would need CAP_PERFMON.
+ * Packets are read through helpers alone, into variables that are already set: the verifier asks
+ * for CAP_PERFMON otherwise.
  */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
@@ -64,8 +65,8 @@ struct {
 static __always_inline __u32 read_ip(struct __sk_buff *skb, struct in6_addr *destination)
 {
 	const struct steering_settings *link = bpf_map_lookup_elem(&settings, &(__u32){ 0 });
-	struct ipv6hdr six;
-	struct iphdr four;
+	struct ipv6hdr six = { 0 };
+	struct iphdr four = { 0 };
 	__u32 at;
 
 	if (!link)
@@ -90,7 +91,7 @@ static __always_inline __u32 read_ip(struct __sk_buff *skb, struct in6_addr *des
 /* Returns 0, which no flow has, if it cannot be read. */
 static __always_inline __u32 read_qpn(struct __sk_buff *skb, __u32 frame)
 {
-	__be32 word;
+	__be32 word = 0;
 
 	if (bpf_skb_load_bytes(skb, frame + FRAME_QPN_OFFSET, &word, sizeof(word)))
 		return 0;
@@ -140,7 +141,7 @@ static __always_inline void steer(struct __sk_buff *skb)
 	struct in6_addr destination = { 0 };
 	struct steering_flow *flow;
 	__u32 at, size, qpn, count;
-	struct udphdr udp;
+	struct udphdr udp = { 0 };
 	__u64 route;
 
 	/* A tagged packet is a VLAN interface's. */
