@@ -33,6 +33,7 @@ boot() {
 	done
 
 	exec systemd-nspawn --quiet --directory="$root" --machine=usnicd-test --private-network \
+		--capability=CAP_BPF --system-call-filter=bpf \
 		--register=no --keep-unit --settings=no --link-journal=no --resolv-conf=off \
 		--timezone=off --console=read-only --boot systemd.unit=multi-user.target
 }

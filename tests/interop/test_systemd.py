@@ -14,7 +14,7 @@ BUS_NAME = "org.usnic.Manager1"
 MANAGER = [BUS_NAME, "/org/usnic/Manager1", BUS_NAME]
 REFUSAL_ID = "416c8a5fd24d4653afd4a7355035ae29"
 DEVICE_ADDED_ID = "ba454ecce45a487d9c57a5ecf516076a"
-CAP_NET_ADMIN = 12
+CAP_NET_ADMIN, CAP_BPF = 12, 39
 NETLINK_GENERIC = "16"
 GENL_PORT = str(0x75400000)
 METRICS_URL = "http://127.0.0.1:9464/metrics"
@@ -63,13 +63,21 @@ def start_perftest(machine, server_user, client_user, *options):
 def test_an_operators_day(package, machine, paths, processes):
     alice, bob = machine.add_user("alice"), machine.add_user("bob")
 
-    # Install and start. The daemon is not root, and has one capability.
+    # Install and start. The daemon is not root, and has two capabilities.
     machine.run("dpkg", "--install", machine.copy_in(package))
     machine.run("systemctl", "enable", "--now", "usnicd")
     assert service(machine, "StatusText") == "1 device, 0 contexts, 0 QPs"
     pid = service(machine, "MainPID")
     assert machine.output("ps", "-o", "user=", pid) == "usnic"
-    assert f"CapEff:\t{1 << CAP_NET_ADMIN:016x}" in machine.output("cat", f"/proc/{pid}/status")
+    status = machine.output("cat", f"/proc/{pid}/status")
+    assert f"CapEff:\t{1 << CAP_NET_ADMIN | 1 << CAP_BPF:016x}" in status
+
+    # Its sandbox allows both ways in.
+    for steering, way_in in ("auto", "tc"), ("relay", "relay"):
+        machine.run("usnicctl", "dev", "add", "wired", "netdev", "lo", "steering", steering)
+        assert show(machine, "dev", "show", "wired")[0]["way_in"] == way_in
+        machine.run("usnicctl", "run", "--netdev", "lo", "--", "ibv_devinfo", user="alice")
+        machine.run("usnicctl", "dev", "delete", "wired")
 
     # Turn metrics on, and add a device.
     configure(machine, "[metrics]\nlisten = 9464\n[device usnic0]\n[device spare]\nvfs = 8\n")

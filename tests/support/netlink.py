@@ -37,7 +37,7 @@ BOOLS |= {"xrcd_create", "xrcd_exclusive", "other_namespaces"}
 WIDE = {"cm_user_arg", "iova", "mr_length", "memory_offset"}
 BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
 TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}
-TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name"}
+TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name", "way_in_reason"}
 GIDS = {"gid", "dgid"}
 REPEATED = {"gid_entry", "slot", "flow"}
 
