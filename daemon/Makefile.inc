@@ -119,6 +119,8 @@ daemon_usnicd_SOURCES = \
 	daemon/metrics.h \
 	daemon/net/interface.c \
 	daemon/net/interface.h \
+	daemon/net/interface_watch.c \
+	daemon/net/interface_watch.h \
 	daemon/options.c \
 	daemon/options.h \
 	daemon/services.c \

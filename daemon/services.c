@@ -4,10 +4,12 @@
 #include "daemon/api/genl.h"
 #include "daemon/api/http.h"
 #include "daemon/daemon.h"
+#include "daemon/net/interface_watch.h"
 #include "daemon/supervisor.h"
 
 /* In the order in which they start. */
 static const struct service *const services[] = {
+	&interface_service,
 	&genl_service,
 	&bus_service,
 	&http_service,

@@ -69,7 +69,14 @@ static void log_device(const struct device *device, enum core_event_kind kind)
 {
 	const struct log_fields fields = { device_news[kind].kind, device->settings.name, NULL };
 
-	log_about(LOG_INFO, &fields, "%s device %s", device_news[kind].verb, fields.device);
+	if (kind == CORE_EVENT_REMOVED || !device->settings.netdev[0])
+		log_about(LOG_INFO, &fields, "%s device %s", device_news[kind].verb, fields.device);
+	else
+		log_about(LOG_INFO, &fields, "%s device %s: port %s, %s %s", device_news[kind].verb,
+			  fields.device,
+			  schema_value_name(USNIC_ATTR_PORT_STATE, device->port_state),
+			  device->netdev_index ? "on" : "waiting for the interface",
+			  device->netdev_name);
 }
 
 static void hear(struct core_listener *listener, const struct core_event *event)

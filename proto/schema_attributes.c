@@ -52,6 +52,8 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(WAY_IN_REASON, "way_in_reason", TEXT, "Why they take that way, or have none"),
 	ATTRIBUTE(OTHER_NAMESPACES, "other_namespaces", BOOL,
 		  "Whether programs in other network namespaces may use the wire"),
+	ATTRIBUTE(PORT_CHANGE, "last_change", U32, "What the latest port event was for",
+		  BITS(port_changes)),
 	ATTRIBUTE(INDEX, "index", U32, "Position in a table or pool"),
 	ATTRIBUTE(MAX_VF, "max_vf", U32, "VFs of the device"),
 	ATTRIBUTE(MAX_QP, "max_qp", U32, "Most QPs that the pools allow"),

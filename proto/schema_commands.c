@@ -188,7 +188,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.name = "notice-get",
 		.summary = "Wait for the context's next notice",
 		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
-		.reply = SCHEMA_LIST(A(NOTICE), A(LINK_ID), A(LINK_SIDE), A(RQPN), A(DGID), A(LQPN), A(QP_GENERATION), A(GROUP_GENERATION), A(GROUP_LINK)),
+		.reply = SCHEMA_LIST(A(NOTICE), A(LINK_ID), A(LINK_SIDE), A(RQPN), A(DGID), A(LQPN), A(QP_GENERATION), A(GROUP_GENERATION), A(GROUP_LINK), A(PORT_CHANGE), A(NODE_GUID), A(PORT_STATE), A(PORT_PHYS_STATE), A(ACTIVE_MTU), A(NETDEV_INDEX), A(GID_ENTRY)),
 	},
 	[USNIC_CMD_ROUTE_ASK] = {
 		.name = "route-ask",

@@ -22,6 +22,16 @@ const struct schema_name schema_steerings[] = {
 	{ 0, NULL },
 };
 
+const struct schema_name schema_port_changes[] = {
+	{ USNIC_PORT_ERR, "PORT_ERR" },
+	{ USNIC_PORT_ACTIVE, "PORT_ACTIVE" },
+	{ USNIC_PORT_GID_CHANGE, "GID_CHANGE" },
+	{ USNIC_PORT_MTU_CHANGE, "MTU_CHANGE" },
+	{ USNIC_PORT_NETDEV_CHANGE, "NETDEV_CHANGE" },
+	{ USNIC_PORT_SETTINGS, "SETTINGS" },
+	{ 0, NULL },
+};
+
 const struct schema_name schema_node_types[] = {
 	{ IBV_NODE_CA, "ca" },
 	{ IBV_NODE_RNIC, "rnic" },
@@ -211,6 +221,7 @@ const struct schema_name schema_notices[] = {
 	{ USNIC_NOTICE_QP_FATAL, "qp-fatal" },
 	{ USNIC_NOTICE_DEVICE_FATAL, "device-fatal" },
 	{ USNIC_NOTICE_GROUP, "group" },
+	{ USNIC_NOTICE_PORT, "port" },
 	{ 0, NULL },
 };
 

@@ -6,6 +6,7 @@
 
 extern const struct schema_name schema_device_types[];
 extern const struct schema_name schema_steerings[];
+extern const struct schema_name schema_port_changes[];
 extern const struct schema_name schema_node_types[];
 extern const struct schema_name schema_port_states[];
 extern const struct schema_name schema_physical_states[];

@@ -67,6 +67,18 @@ int event_queue_pop(struct event_queue *queue, struct queued_event *ret_event)
 	return 0;
 }
 
+unsigned int event_queue_count(struct event_queue *queue, const void *object)
+{
+	const struct queued_event *event;
+	unsigned int count = 0;
+
+	pthread_mutex_lock(&queue->mutex);
+	TAILQ_FOREACH(event, &queue->events, entry)
+		count += event->object == object;
+	pthread_mutex_unlock(&queue->mutex);
+	return count;
+}
+
 void event_queue_forget(struct event_queue *queue, const void *object)
 {
 	int state = cancel_defer();

@@ -26,6 +26,8 @@ void event_queue_done(struct event_queue *queue);
 int event_queue_push(struct event_queue *queue, int type, void *object, uint32_t *delivered);
 /* Blocks as a read of the descriptor would, with the same errors. */
 int event_queue_pop(struct event_queue *queue, struct queued_event *ret_event);
+/* How many of an object's events are waiting. */
+unsigned int event_queue_count(struct event_queue *queue, const void *object);
 /* Withdraws an object's events; its count of those delivered is final afterwards. */
 void event_queue_forget(struct event_queue *queue, const void *object);
 

@@ -16,6 +16,8 @@ client_lib_libclient_la_SOURCES = \
 	client/lib/memory.h \
 	client/lib/notice.c \
 	client/lib/notice.h \
+	client/lib/port.c \
+	client/lib/port.h \
 	client/lib/report.c \
 	client/lib/report.h \
 	client/lib/thread.c \

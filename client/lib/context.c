@@ -5,6 +5,7 @@
 
 #include "client/engine/wire.h"
 #include "client/lib/notice.h"
+#include "client/lib/port.h"
 #include "client/lib/thread.h"
 #include "common/cancel.h"
 
@@ -75,14 +76,14 @@ int context_delete(struct context *context, enum usnic_command command,
 	return context_undo(context, command, refusal);
 }
 
-static int create(struct context *context, struct refusal *refusal)
+static int create(struct context *context, const char *device_name, struct refusal *refusal)
 {
 	struct record *record = &context->record;
 	struct fd_list fds;
 	void *page;
 	int error;
 
-	record_put_text(record, USNIC_ATTR_DEV_NAME, context->device.name);
+	record_put_text(record, USNIC_ATTR_DEV_NAME, device_name);
 	record_put_number(record, USNIC_ATTR_LAYOUT_VERSION, QUEUE_LAYOUT_VERSION);
 	error = control_call(&context->control, USNIC_CMD_CTX_NEW, record, record, &fds, refusal);
 	if (error)
@@ -102,14 +103,14 @@ static int create(struct context *context, struct refusal *refusal)
 		return refuse(refusal, error, "cannot set up the socket to other hosts: %s",
 			      strerror(-error));
 	error = context_map_reply(context, sizeof(struct context_page), &page, refusal);
+	/* Only now, so that no change falls between this and the context's notices. */
+	if (!error)
+		error = device_query(&context->control, device_name, &context->device, refusal);
 	if (error)
 		return error;
 
 	context->engine.counters = ((struct context_page *)page)->counters;
-	context->engine.port_mtu = context->device.mtu;
-	context->engine.netdev_index = context->device.netdev_index;
-	for (size_t i = 0; i < DEVICE_GIDS_MAX; i++)
-		context->engine.gids[i] = context->device.gids[i].gid;
+	port_tell_engine(context);
 	notice_ask_next(context);
 	return 0;
 }
@@ -135,9 +136,7 @@ int context_open(const char *device_name, struct context **ret_context, struct r
 	if (!error)
 		error = control_connect(&context->control, NULL, refusal);
 	if (!error)
-		error = device_query(&context->control, device_name, &context->device, refusal);
-	if (!error)
-		error = create(context, refusal);
+		error = create(context, device_name, refusal);
 	if (!error)
 		error = thread_adopt(context, refusal);
 	cancel_restore(state);

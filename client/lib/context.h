@@ -9,6 +9,7 @@
 struct context {
 	struct verbs_context verbs;
 	struct engine engine;
+	/* Its port changes under the engine's lock: see port.h. */
 	struct device_info device;
 	uint32_t ctxn;
 	/* This process is the child of the one that opened it, and may only let go of it. */

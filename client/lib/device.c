@@ -31,32 +31,37 @@ static void decode_gid(const struct field *entry, struct device_info *info)
 	info->gids[index].netdev_index = field_number(entry, USNIC_ATTR_NETDEV_INDEX, 0);
 }
 
-static void decode(const struct field *object, struct device_info *info)
+void device_decode_port(const struct field *object, struct device_info *info)
 {
 	const struct field *field;
 
+	info->guid = field_number(object, USNIC_ATTR_NODE_GUID, 0);
+	info->image_guid = field_number(object, USNIC_ATTR_SYS_IMAGE_GUID, info->guid);
+	info->port_state = field_number(object, USNIC_ATTR_PORT_STATE, IBV_PORT_DOWN);
+	info->physical_state = field_number(object, USNIC_ATTR_PORT_PHYS_STATE, PORT_PHYS_DISABLED);
+	info->mtu = mtu_to_bytes(mtu_from_bytes(field_number(object, USNIC_ATTR_ACTIVE_MTU, 0)));
+	info->netdev_index = field_number(object, USNIC_ATTR_NETDEV_INDEX, 0);
+	memset(info->gids, 0, sizeof(info->gids));
+	record_for_each(field, object)
+		if (field->attribute == USNIC_ATTR_GID_ENTRY)
+			decode_gid(field, info);
+}
+
+static void decode(const struct field *object, struct device_info *info)
+{
 	*info = (struct device_info){
 		.index = field_number(object, USNIC_ATTR_DEV_INDEX, 0),
 		.node_type = field_number(object, USNIC_ATTR_NODE_TYPE, IBV_NODE_CA),
-		.guid = field_number(object, USNIC_ATTR_NODE_GUID, 0),
-		.image_guid = field_number(object, USNIC_ATTR_SYS_IMAGE_GUID, 0),
 		.vendor_id = field_number(object, USNIC_ATTR_VENDOR_ID, 0),
 		.part_id = field_number(object, USNIC_ATTR_PART_ID, 0),
 		.max_qp = field_number(object, USNIC_ATTR_MAX_QP, 0),
 		.max_cq = field_number(object, USNIC_ATTR_MAX_CQ, 0),
 		.max_mr = field_number(object, USNIC_ATTR_MAX_MR, 0),
 		.max_pd = field_number(object, USNIC_ATTR_MAX_PD, 0),
-		.port_state = field_number(object, USNIC_ATTR_PORT_STATE, IBV_PORT_DOWN),
-		.physical_state =
-			field_number(object, USNIC_ATTR_PORT_PHYS_STATE, PORT_PHYS_DISABLED),
-		.netdev_index = field_number(object, USNIC_ATTR_NETDEV_INDEX, 0),
-		.mtu = mtu_to_bytes(mtu_from_bytes(field_number(object, USNIC_ATTR_ACTIVE_MTU, 0))),
 	};
 	copy_text(info->name, sizeof(info->name), object, USNIC_ATTR_DEV_NAME);
 	copy_text(info->version, sizeof(info->version), object, USNIC_ATTR_FW_VERSION);
-	record_for_each(field, object)
-		if (field->attribute == USNIC_ATTR_GID_ENTRY)
-			decode_gid(field, info);
+	device_decode_port(object, info);
 }
 
 static int list_one(const struct field *object, void *argument)

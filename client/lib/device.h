@@ -40,6 +40,9 @@ int devices_visit(device_visitor *visit, void *argument, struct refusal *refusal
 int device_query(struct control *control, const char *name, struct device_info *ret_info,
 		 struct refusal *refusal);
 
+/* Replaces the GUID, the state, the MTU, the interface and the GIDs with those of a message. */
+void device_decode_port(const struct field *object, struct device_info *info);
+
 /* NULL if the index is beyond the table, or its entry is unused. */
 const struct device_gid *device_gid_at(const struct device_info *info, uint32_t index);
 

@@ -5,6 +5,7 @@
 
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/lib/port.h"
 #include "client/lib/report.h"
 #include "common/cancel.h"
 
@@ -119,6 +120,7 @@ static void (*const handlers[])(struct engine *, const struct field *, struct fd
 	[USNIC_NOTICE_GROUP] = take_group,
 	[USNIC_NOTICE_QP_FATAL] = take_qp_fatal,
 	[USNIC_NOTICE_DEVICE_FATAL] = take_device_fatal,
+	[USNIC_NOTICE_PORT] = port_take_notice,
 };
 
 bool notice_receive(struct context *context)

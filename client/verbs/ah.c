@@ -1,19 +1,22 @@
 /* Address handles. */
 #include <stdlib.h>
 
+#include "client/lib/port.h"
 #include "client/verbs/verbs.h"
 #include "proto/grh.h"
 
-static int check_address(const struct context *context, const struct ibv_ah_attr *attr,
+static int check_address(struct context *context, const struct ibv_ah_attr *attr,
 			 struct refusal *refusal)
 {
+	const struct device_info device = port_snapshot(context);
+
 	if (attr->port_num != DEVICE_PORT)
 		return refuse(refusal, -EINVAL, "there is no port %u; the only one is %d",
 			      attr->port_num, DEVICE_PORT);
 	if (!attr->is_global)
 		return refuse(refusal, -EINVAL,
 			      "RoCE needs is_global and a GID index, such as 1 for IPv4");
-	if (!device_gid_at(&context->device, attr->grh.sgid_index))
+	if (!device_gid_at(&device, attr->grh.sgid_index))
 		return refuse(refusal, -EINVAL, "there is no GID at index %u",
 			      attr->grh.sgid_index);
 	return 0;
@@ -101,6 +104,7 @@ static int source_index_for(const struct device_info *device, const union ibv_gi
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
+	const struct device_info device = port_snapshot(context_of(context));
 	struct grh_fields fields;
 	struct refusal refusal;
 	int index;
@@ -109,7 +113,7 @@ int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ib
 		return fail_minus_one(__func__,
 				      refuse(&refusal, -EINVAL, "there is no GRH to reply to"),
 				      &refusal);
-	index = source_index_for(&context_of(context)->device, &fields.dgid);
+	index = source_index_for(&device, &fields.dgid);
 	if (index < 0)
 		return fail_minus_one(
 			__func__, refuse(&refusal, -ENOENT, "the port has no GID to reply from"),

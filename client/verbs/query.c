@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "client/lib/port.h"
 #include "client/verbs/memory.h"
 #include "proto/multicast.h"
 
@@ -32,16 +33,16 @@ static void copy_sized(void *to, size_t size, const void *from, size_t our_size)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	const struct device_info *device = &context_of(context)->device;
+	const struct device_info device = port_snapshot(context_of(context));
 
 	*device_attr = (struct ibv_device_attr){
-		.node_guid = htobe64(device->guid),
-		.sys_image_guid = htobe64(device->image_guid),
+		.node_guid = htobe64(device.guid),
+		.sys_image_guid = htobe64(device.image_guid),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~(uint64_t)(sysconf(_SC_PAGESIZE) - 1),
-		.vendor_id = device->vendor_id,
-		.vendor_part_id = device->part_id,
-		.max_qp = (int)device->max_qp,
+		.vendor_id = device.vendor_id,
+		.vendor_part_id = device.part_id,
+		.max_qp = (int)device.max_qp,
 		.max_qp_wr = DEVICE_WR_MAX,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
@@ -49,29 +50,29 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 				    IBV_DEVICE_MEM_WINDOW_TYPE_2B,
 		.max_sge = DEVICE_SGE_MAX,
 		.max_sge_rd = DEVICE_SGE_MAX,
-		.max_cq = (int)device->max_cq,
+		.max_cq = (int)device.max_cq,
 		.max_cqe = DEVICE_CQE_MAX,
-		.max_mr = (int)device->max_mr,
+		.max_mr = (int)device.max_mr,
 		/* A device holds as many windows as regions. */
-		.max_mw = (int)device->max_mr,
-		.max_pd = (int)device->max_pd,
+		.max_mw = (int)device.max_mr,
+		.max_pd = (int)device.max_pd,
 		.max_qp_rd_atom = DEVICE_RD_ATOMIC_MAX,
-		.max_res_rd_atom = (int)MIN((uint64_t)device->max_qp * DEVICE_RD_ATOMIC_MAX,
-					    (uint64_t)INT_MAX),
+		.max_res_rd_atom =
+			(int)MIN((uint64_t)device.max_qp * DEVICE_RD_ATOMIC_MAX, (uint64_t)INT_MAX),
 		.max_qp_init_rd_atom = DEVICE_RD_ATOMIC_MAX,
 		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_ah = (int)device->max_mr,
+		.max_ah = (int)device.max_mr,
 		.max_mcast_grp = MULTICAST_ATTACHMENTS_MAX,
 		.max_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
 		.max_total_mcast_qp_attach = MULTICAST_ATTACHMENTS_MAX,
-		.max_srq = (int)device->max_cq,
+		.max_srq = (int)device.max_cq,
 		.max_srq_wr = DEVICE_WR_MAX,
 		.max_srq_sge = DEVICE_SGE_MAX,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = ACK_DELAY,
 		.phys_port_cnt = 1,
 	};
-	(void)snprintf(device_attr->fw_ver, sizeof(device_attr->fw_ver), "%s", device->version);
+	(void)snprintf(device_attr->fw_ver, sizeof(device_attr->fw_ver), "%s", device.version);
 	return 0;
 }
 
@@ -121,11 +122,11 @@ static int check_port(uint32_t port, struct refusal *refusal)
 int verbs_query_port(struct ibv_context *verbs, uint8_t port, struct ibv_port_attr *attr,
 		     size_t size)
 {
-	const struct context *context = context_of(verbs);
+	const struct device_info device = port_snapshot(context_of(verbs));
 	const struct ibv_port_attr all = {
-		.state = context->device.port_state,
+		.state = device.port_state,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = mtu_from_bytes(context->device.mtu),
+		.active_mtu = mtu_from_bytes(device.mtu),
 		.gid_tbl_len = DEVICE_GIDS_MAX,
 		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = DEVICE_MESSAGE_MAX,
@@ -133,7 +134,7 @@ int verbs_query_port(struct ibv_context *verbs, uint8_t port, struct ibv_port_at
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_EDR,
-		.phys_state = context->device.physical_state,
+		.phys_state = device.physical_state,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
@@ -169,27 +170,29 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 
 	if (error)
 		return fail_minus_one(__func__, error, &refusal);
-	*gid = context_of(context)->device.gids[index].gid;
+	*gid = port_snapshot(context_of(context)).gids[index].gid;
 	return 0;
 }
 
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 		       enum ibv_gid_type_sysfs *type)
 {
+	const struct device_info device = port_snapshot(context_of(context));
 	struct refusal refusal;
 	int error = check_gid_index(port_num, index, &refusal);
 
 	if (error)
 		return fail_minus_one(__func__, error, &refusal);
 	/* An unused entry has the type with value 0. */
-	*type = device_gid_at(&context_of(context)->device, index) ? IBV_GID_TYPE_SYSFS_ROCE_V2
-								   : IBV_GID_TYPE_SYSFS_IB_ROCE_V1;
+	*type = device_gid_at(&device, index) ? IBV_GID_TYPE_SYSFS_ROCE_V2
+					      : IBV_GID_TYPE_SYSFS_IB_ROCE_V1;
 	return 0;
 }
 
-static bool describe_gid(struct ibv_context *verbs, uint32_t index, struct ibv_gid_entry *ret_entry)
+static bool describe_gid(const struct device_info *device, uint32_t index,
+			 struct ibv_gid_entry *ret_entry)
 {
-	const struct device_gid *gid = device_gid_at(&context_of(verbs)->device, index);
+	const struct device_gid *gid = device_gid_at(device, index);
 
 	if (gid)
 		*ret_entry = (struct ibv_gid_entry){ gid->gid, index, DEVICE_PORT,
@@ -200,6 +203,7 @@ static bool describe_gid(struct ibv_context *verbs, uint32_t index, struct ibv_g
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 		      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
+	const struct device_info device = port_snapshot(context_of(context));
 	struct ibv_gid_entry found;
 	struct refusal refusal;
 	int error = check_gid_index(port_num, gid_index, &refusal);
@@ -208,7 +212,7 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
 		error = refuse(&refusal, -EINVAL, "the flags must be 0, and the entry whole");
 	if (error)
 		return fail_errno("ibv_query_gid_ex", error, &refusal);
-	if (!describe_gid(context, gid_index, &found))
+	if (!describe_gid(&device, gid_index, &found))
 		return errno = ENODATA;
 	copy_sized(entry, entry_size, &found, sizeof(found));
 	return 0;
@@ -217,13 +221,14 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 			     size_t max_entries, uint32_t flags, size_t entry_size)
 {
+	const struct device_info device = port_snapshot(context_of(context));
 	struct ibv_gid_entry found[DEVICE_GIDS_MAX];
 	struct refusal refusal;
 	size_t count = 0;
 	int error = 0;
 
 	for (uint32_t index = 0; index < DEVICE_GIDS_MAX; index++)
-		count += describe_gid(context, index, &found[count]);
+		count += describe_gid(&device, index, &found[count]);
 	if (flags || entry_size < sizeof(found[0]))
 		error = refuse(&refusal, -EINVAL, "the flags must be 0, and the entries whole");
 	else if (count > max_entries)

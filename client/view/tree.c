@@ -111,6 +111,7 @@ static int show_physical_state(const struct node *node, char *text)
 	static const char *const names[] = {
 		[PORT_PHYS_POLLING] = "Polling",
 		[PORT_PHYS_DISABLED] = "Disabled",
+		[PORT_PHYS_TRAINING] = "PortConfigurationTraining",
 		[PORT_PHYS_LINK_UP] = "LinkUp",
 	};
 

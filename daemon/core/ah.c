@@ -13,7 +13,7 @@ int ah_create(struct pd *pd, const struct ah_address *address, struct ah **ret_a
 	struct ah *ah;
 	int error;
 
-	if (address->sgid_index >= pd->tracked.device->gids.count)
+	if (!gid_table_at(&pd->tracked.device->gids, address->sgid_index))
 		return refuse(refusal, -EINVAL, "there is no GID at index %u", address->sgid_index);
 	ah = malloc(sizeof(*ah));
 	if (!ah)

@@ -55,13 +55,39 @@ static void put_gid(const struct view *view, uint32_t index)
 	record_nest_end(view->record, nest);
 }
 
-static void describe_device(const struct view *view)
+static void put_port(const struct view *view)
 {
 	static const enum port_physical_state physical_states[] = {
 		[IBV_PORT_DOWN] = PORT_PHYS_DISABLED,
 		[IBV_PORT_INIT] = PORT_PHYS_TRAINING,
 		[IBV_PORT_ACTIVE] = PORT_PHYS_LINK_UP,
 	};
+	const struct device *device = view->device;
+
+	put(view, A(PORT_STATE), device->port_state);
+	put(view, A(PORT_PHYS_STATE), physical_states[device->port_state]);
+	put(view, A(ACTIVE_MTU), device->active_mtu);
+}
+
+static void put_gids(const struct view *view)
+{
+	for (uint32_t index = 0; index < view->device->gids.count; index++)
+		if (gid_table_at(&view->device->gids, index))
+			put_gid(view, index);
+}
+
+void describe_port(const struct device *device, struct record *record)
+{
+	const struct view view = { .device = device, .record = record };
+
+	put(&view, A(NODE_GUID), device->guid);
+	put_port(&view);
+	put(&view, A(NETDEV_INDEX), device->netdev_index);
+	put_gids(&view);
+}
+
+static void describe_device(const struct view *view)
+{
 	const struct device *device = view->device;
 	const struct device_settings *settings = &device->settings;
 
@@ -70,9 +96,7 @@ static void describe_device(const struct view *view)
 	record_put_text(view->record, A(FW_VERSION), PACKAGE_VERSION);
 	put(view, A(NODE_GUID), device->guid);
 	put(view, A(SYS_IMAGE_GUID), device->guid);
-	put(view, A(PORT_STATE), device->port_state);
-	put(view, A(PORT_PHYS_STATE), physical_states[device->port_state]);
-	put(view, A(ACTIVE_MTU), device->active_mtu);
+	put_port(view);
 	if (settings->netdev[0]) {
 		record_put_text(view->record, A(NETDEV_NAME), device->netdev_name);
 		put(view, A(NETDEV_INDEX), device->netdev_index);
@@ -81,6 +105,8 @@ static void describe_device(const struct view *view)
 			put(view, A(WAY_IN), device->way_in);
 		record_put_text(view->record, A(WAY_IN_REASON), device->way_in_reason.text);
 		put(view, A(OTHER_NAMESPACES), settings->other_namespaces);
+		if (device->last_change)
+			put(view, A(PORT_CHANGE), device->last_change);
 	}
 	if (!view->details)
 		return;
@@ -95,9 +121,7 @@ static void describe_device(const struct view *view)
 	put(view, A(MAX_CQ), device_limit(device, SCHEMA_CQ));
 	put(view, A(MAX_MR), device_limit(device, SCHEMA_MR));
 	put(view, A(MAX_PD), device_limit(device, SCHEMA_PD));
-	for (uint32_t index = 0; index < device->gids.count; index++)
-		if (gid_table_at(&device->gids, index))
-			put_gid(view, index);
+	put_gids(view);
 }
 
 static void describe_counts(const struct view *view)

@@ -21,4 +21,7 @@ struct subject {
 /* Replaces the record's fields. */
 int describe(const struct subject *subject, const struct viewer *viewer, struct record *record);
 
+/* Adds the fields of a device that follow its interface. */
+void describe_port(const struct device *device, struct record *record);
+
 #endif

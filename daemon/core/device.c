@@ -170,6 +170,7 @@ void device_undo_change(struct device *device)
 	/* Someone took the port in the moment for which it was free. */
 	if (netdev_attach(device, NULL)) {
 		device->port_state = IBV_PORT_DOWN;
+		device->last_change = USNIC_PORT_ERR;
 		event_port_changed(device);
 	}
 }
@@ -179,6 +180,7 @@ void device_change(struct device *device, const struct device_settings *settings
 	if (!device->moving && memcmp(&device->settings, settings, sizeof(*settings)) == 0)
 		return;
 	device->moving = false;
+	device->last_change = USNIC_PORT_SETTINGS;
 	device->settings = *settings;
 	device_save(device);
 	event_port_changed(device);

@@ -29,6 +29,8 @@ struct device {
 	uint32_t netdev_index;
 	char netdev_name[IF_NAMESIZE];
 	uint32_t carrier_changes;
+	/* What the latest port event was for: a set of enum usnic_port_change. */
+	uint32_t last_change;
 	enum ibv_port_state port_state;
 	uint64_t guid;
 	/* In bytes. */

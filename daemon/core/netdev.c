@@ -7,6 +7,8 @@
 #include "common/util.h"
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/event.h"
+#include "daemon/core/qp.h"
 
 enum {
 	/* IPv6, UDP, BTH, XRCETH, AtomicETH and ICRC: as Linux counts, so that peers agree. */
@@ -102,6 +104,7 @@ int netdev_attach(struct device *device, struct refusal *refusal)
 	device->active_mtu = mtu_to_bytes(IBV_MTU_4096);
 	device->port_state = IBV_PORT_ACTIVE;
 	device->gids = (struct gid_table){ 0 };
+	device->last_change = 0;
 	device->netdev_index = 0;
 	device->netdev_name[0] = '\0';
 	if (!name[0])
@@ -134,4 +137,154 @@ bool netdev_differs(const struct device *device, const struct device_settings *s
 {
 	return strcmp(device->settings.netdev, settings->netdev) != 0 ||
 	       (settings->netdev[0] && device->settings.steering != settings->steering);
+}
+
+static bool gid_differs(const struct device *device, const struct device *before, uint32_t index)
+{
+	return !IN6_ARE_ADDR_EQUAL(&device->gids.entries[index].gid,
+				   &before->gids.entries[index].gid);
+}
+
+/* A set of enum usnic_port_change. */
+static uint32_t changes_since(const struct device *device, const struct device *before)
+{
+	uint32_t changes = 0;
+
+	if (device->port_state != before->port_state)
+		changes |= device->port_state == IBV_PORT_ACTIVE   ? USNIC_PORT_ACTIVE
+			   : before->port_state == IBV_PORT_ACTIVE ? USNIC_PORT_ERR
+								   : USNIC_PORT_NETDEV_CHANGE;
+	for (uint32_t index = 0; index < DEVICE_GIDS_MAX; index++)
+		if (gid_differs(device, before, index))
+			changes |= USNIC_PORT_GID_CHANGE;
+	/* A GID's entry stands for its MAC and its interface too. */
+	if (device->guid != before->guid || device->netdev_index != before->netdev_index)
+		changes |= USNIC_PORT_GID_CHANGE;
+	if (device->active_mtu != before->active_mtu)
+		changes |= USNIC_PORT_MTU_CHANGE;
+	if (device->netdev_index != before->netdev_index ||
+	    strcmp(device->netdev_name, before->netdev_name) != 0)
+		changes |= USNIC_PORT_NETDEV_CHANGE;
+	return changes;
+}
+
+/* The peer of a connected QP knows it by its GID and its MTU. A UD QP is tied to neither. */
+static void fail_stranded_qps(const struct device *device, const struct device *before)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &device->core->trackers[SCHEMA_QP].by_age, by_age) {
+		struct qp *qp = (struct qp *)object;
+		const struct qp_attributes *attributes = &qp->attributes;
+
+		if (object->device != device || !(attributes->given & IBV_QP_AV))
+			continue;
+		/* One that cannot be told runs out of retries instead. */
+		if (gid_differs(device, before, attributes->sgid_index) ||
+		    attributes->path_mtu > device->active_mtu)
+			(void)qp_fail(qp, NULL);
+	}
+}
+
+static void apply(struct device *device, const struct interface *interface)
+{
+	const struct device before = *device;
+	struct tracked *object;
+	uint32_t changes;
+
+	take_interface(device, interface);
+	changes = changes_since(device, &before);
+	if (!changes)
+		return;
+	if (device->port_state == IBV_PORT_DOWN && before.port_state != IBV_PORT_DOWN)
+		device->account.counters[COUNTER_LINK_DOWNED]++;
+	if (device->guid != before.guid)
+		device_save(device);
+	if (changes & (USNIC_PORT_GID_CHANGE | USNIC_PORT_MTU_CHANGE))
+		fail_stranded_qps(device, &before);
+	device->last_change = changes;
+	event_port_changed(device);
+	TAILQ_FOREACH(object, &device->core->trackers[SCHEMA_CTX].by_age, by_age)
+		if (object->device == device)
+			notice_post_port(&object->context->notices, device, changes);
+}
+
+/* Losses of the carrier that came and went unseen are all counted, and announced as one. */
+static void catch_up(struct device *device, struct interface *interface)
+{
+	uint32_t unseen = (interface->carrier_changes - device->carrier_changes) / 2;
+
+	if (!interface->index || interface->index != device->netdev_index || !unseen)
+		return;
+	if (interface->running && device->port_state != IBV_PORT_DOWN) {
+		interface->running = false;
+		apply(device, interface);
+		interface->running = true;
+		unseen--;
+	}
+	device->account.counters[COUNTER_LINK_DOWNED] += unseen;
+}
+
+/* The interface of the configured name; while there is none, the one that used to have it. */
+static int follow(struct device *device, bool *contested, struct refusal *refusal)
+{
+	interface_reader *read = device->core->read_interface;
+	struct interface interface;
+	int error = read(device->settings.netdev, 0, &interface, refusal);
+
+	if (!error && !interface.index && device->netdev_index)
+		error = read(NULL, device->netdev_index, &interface, refusal);
+	if (error)
+		return error;
+	if (interface.index && rival_of(device, interface.name, interface.index)) {
+		interface = (struct interface){ 0 };
+		*contested = true;
+	}
+	catch_up(device, &interface);
+	apply(device, &interface);
+	return 0;
+}
+
+static int follow_all(struct core *core, bool *contested, struct refusal *refusal)
+{
+	struct tracked *object;
+	int error = 0;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (!error && object->device->attached)
+			error = follow(object->device, contested, refusal);
+	return error;
+}
+
+int netdevs_follow(struct core *core, struct refusal *refusal)
+{
+	bool contested = false;
+	int error = follow_all(core, &contested, refusal);
+
+	/* An interface that was renamed from one device to another has been let go by now. */
+	return error || !contested ? error : follow_all(core, &contested, refusal);
+}
+
+bool netdevs_are_on(const struct core *core, uint32_t index)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (object->device->attached && object->device->netdev_index == index)
+			return true;
+	return false;
+}
+
+bool netdevs_await_a_name(const struct core *core)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age) {
+		const struct device *device = object->device;
+
+		if (device->attached && (!device->netdev_index ||
+					 strcmp(device->netdev_name, device->settings.netdev) != 0))
+			return true;
+	}
+	return false;
 }

@@ -64,4 +64,13 @@ void netdev_detach(struct device *device);
 /* Whether going from the device's settings to these takes a detach and an attach. */
 bool netdev_differs(const struct device *device, const struct device_settings *settings);
 
+/*
+ * Reads each device's interface again. Where it has changed, fails the QPs that cannot go on, then
+ * tells the contexts and the listeners. After a failure some devices are as they were.
+ */
+int netdevs_follow(struct core *core, struct refusal *refusal);
+/* Whether news of the interface with this index, or of any at all, may concern a device. */
+bool netdevs_are_on(const struct core *core, uint32_t index);
+bool netdevs_await_a_name(const struct core *core);
+
 #endif

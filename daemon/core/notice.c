@@ -4,11 +4,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "daemon/core/describe.h"
 #include "daemon/core/quota.h"
 
 void notice_queue_init(struct notice_queue *queue)
 {
-	*queue = (struct notice_queue){ 0 };
+	*queue = (struct notice_queue){ .port.kind = USNIC_NOTICE_PORT };
 	TAILQ_INIT(&queue->list);
 }
 
@@ -56,6 +57,10 @@ void notice_destroy(struct notice *notice)
 {
 	if (!notice)
 		return;
+	if (notice->kind == USNIC_NOTICE_PORT) {
+		notice->port_changes = 0;
+		return;
+	}
 	fd_list_close(&notice->fds);
 	if (notice->payer)
 		quota_refund(notice->payer, QUOTA_LINKS, 1);
@@ -79,7 +84,19 @@ void notice_withdraw(struct notice_queue *queue, struct notice *notice)
 	notice_destroy(notice);
 }
 
-static void describe(const struct notice *notice, struct record *record)
+void notice_post_port(struct notice_queue *queue, const struct device *device, uint32_t changes)
+{
+	struct notice *notice = &queue->port;
+
+	changes |= notice->port_changes;
+	if (notice->port_changes)
+		notice_withdraw(queue, notice);
+	notice->device = device;
+	notice->port_changes = changes;
+	notice_post(queue, notice);
+}
+
+static void describe_notice(const struct notice *notice, struct record *record)
 {
 	record_put_number(record, USNIC_ATTR_NOTICE, notice->kind);
 	if (notice->has_link)
@@ -102,6 +119,10 @@ static void describe(const struct notice *notice, struct record *record)
 		record_put_number(record, USNIC_ATTR_LQPN, notice->qpn);
 		record_put_number(record, USNIC_ATTR_QP_GENERATION, notice->generation);
 		break;
+	case USNIC_NOTICE_PORT:
+		record_put_number(record, USNIC_ATTR_PORT_CHANGE, notice->port_changes);
+		describe_port(notice->device, record);
+		break;
 	case USNIC_NOTICE_DEVICE_FATAL:
 		break;
 	}
@@ -114,7 +135,7 @@ int notice_take(struct notice_queue *queue, struct record *record, struct fd_lis
 	if (!notice)
 		return -EAGAIN;
 	record_reset(record);
-	describe(notice, record);
+	describe_notice(notice, record);
 	if (record->error)
 		return record->error;
 	/* Only now, so that waiting notices cost no descriptors. */

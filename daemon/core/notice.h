@@ -13,6 +13,7 @@ enum {
 	NOTICES_MAX = 4096
 };
 
+struct device;
 struct tenant;
 
 struct notice {
@@ -24,6 +25,8 @@ struct notice {
 	uint32_t qpn;
 	uint32_t generation;
 	struct in6_addr dgid;
+	const struct device *device;
+	uint32_t port_changes;
 	/* The core's own, of which the context gets a copy. */
 	int page_fd;
 	/* Freed with the notice. */
@@ -39,6 +42,8 @@ struct notice {
 struct notice_queue {
 	TAILQ_HEAD(, notice) list;
 	uint32_t count;
+	/* In the list while it has changes, so that these neither pile up nor get lost. */
+	struct notice port;
 	/* If set, called for each new notice. It must not call back into the core. */
 	void (*wake)(void *argument);
 	void *argument;
@@ -60,6 +65,8 @@ void notice_destroy(struct notice *notice);
 
 /* The queue takes the notice over. */
 void notice_post(struct notice_queue *queue, struct notice *notice);
+/* Adds to the port notice, and puts it last. The device is described when the notice is taken. */
+void notice_post_port(struct notice_queue *queue, const struct device *device, uint32_t changes);
 /* Destroys a notice that is in the queue. */
 void notice_withdraw(struct notice_queue *queue, struct notice *notice);
 /* Moves the oldest notice into a record and a list. -EAGAIN if there is none. */

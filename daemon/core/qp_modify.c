@@ -166,9 +166,13 @@ static int check_values(const struct change *change)
 	if (attributes->access & ~ACCESS_TOLERATED)
 		return refuse(change->refusal, -EINVAL, "access flags %#x do not apply to a QP",
 			      attributes->access & ~ACCESS_TOLERATED);
-	if (change->mask & IBV_QP_AV && attributes->sgid_index >= device->gids.count)
+	if (change->mask & IBV_QP_AV && !device->settings.netdev[0] &&
+	    attributes->sgid_index >= device->gids.count)
 		return refuse(change->refusal, -EINVAL, "sgid_index must be 0 to %u, not %u",
 			      device->gids.count - 1, attributes->sgid_index);
+	if (change->mask & IBV_QP_AV && !gid_table_at(&device->gids, attributes->sgid_index))
+		return refuse(change->refusal, -EINVAL, "there is no GID at index %u",
+			      attributes->sgid_index);
 	if (!(change->mask & IBV_QP_PATH_MTU))
 		return 0;
 	if (mtu > device->active_mtu)

@@ -389,6 +389,7 @@ enum usnic_attribute {
 
 	USNIC_ATTR_STEERING,
 	USNIC_ATTR_OTHER_NAMESPACES,
+	USNIC_ATTR_PORT_CHANGE,
 
 	USNIC_ATTR_WAY_IN,
 	USNIC_ATTR_WAY_IN_REASON,
@@ -416,6 +417,19 @@ enum usnic_steering {
 	USNIC_STEERING_AUTO,
 	USNIC_STEERING_TC,
 	USNIC_STEERING_RELAY,
+};
+
+/* The bits of USNIC_ATTR_PORT_CHANGE. */
+enum usnic_port_change {
+	/* The port has left, or has entered, the state ACTIVE. */
+	USNIC_PORT_ERR = 1 << 0,
+	USNIC_PORT_ACTIVE = 1 << 1,
+	/* An address or the MAC. */
+	USNIC_PORT_GID_CHANGE = 1 << 2,
+	USNIC_PORT_MTU_CHANGE = 1 << 3,
+	/* The interface came, went, was renamed, or took the port between DOWN and INIT. */
+	USNIC_PORT_NETDEV_CHANGE = 1 << 4,
+	USNIC_PORT_SETTINGS = 1 << 5,
 };
 
 /* The pools of a VF. */
@@ -448,6 +462,11 @@ enum usnic_notice {
 	 * the page with the present generation. Answers USNIC_CMD_ROUTE_ASK for a multicast group.
 	 */
 	USNIC_NOTICE_GROUP,
+	/*
+	 * NODE_GUID, PORT_STATE, PORT_PHYS_STATE, ACTIVE_MTU, NETDEV_INDEX and each GID_ENTRY as
+	 * they are now, and PORT_CHANGE for all that has happened since the last such notice.
+	 */
+	USNIC_NOTICE_PORT,
 };
 
 /* What follows USNIC_CMD_MONITOR. Each message has EVENT and EVENT_TIME. */
