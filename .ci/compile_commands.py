@@ -43,6 +43,14 @@ def main(build_dir: Path) -> None:
     for source in SOURCE_DIR.glob("docs/examples/*.c"):
         arguments = [*model["arguments"][:-1], str(source)]
         entries[source] = {**model, "file": str(source), "arguments": arguments}
+    # A build has only one of the daemon's two steerings, and the BPF program is for another target.
+    absent = SOURCE_DIR / "daemon/net/steering_absent.c"
+    arguments = [*model["arguments"][:-1], str(absent)]
+    entries[absent] = {**model, "file": str(absent), "arguments": arguments}
+    program = SOURCE_DIR / "daemon/net/steering.bpf.c"
+    flags = " ".join(re.findall(r"-target bpf -idirafter \S+", commands)).split()
+    arguments = ["clang", *flags, f"-I{SOURCE_DIR}", "-O2", "-c", str(program)]
+    entries[program] = {**model, "file": str(program), "arguments": arguments}
     (build_dir / "compile_commands.json").write_text(json.dumps(list(entries.values()), indent=1))
 
 
