@@ -5,6 +5,7 @@
 #include "daemon/cm/connect.h"
 #include "daemon/cm/describe.h"
 #include "daemon/cm/group.h"
+#include "daemon/cm/resolve.h"
 
 #define A(id) USNIC_ATTR_##id
 

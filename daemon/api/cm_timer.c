@@ -3,7 +3,22 @@
 #include <errno.h>
 
 #include "common/util.h"
-#include "daemon/cm/cm.h"
+#include "daemon/cm/wire.h"
+#include "daemon/net/port.h"
+#include "daemon/net/route.h"
+
+static const struct cm_network network = {
+	.find_route = route_find,
+	.neighbour_state = route_neighbour_state,
+	.seek_neighbour = route_seek_neighbour,
+	.send = port_send,
+};
+
+static void on_mad(void *cm, struct device *device, const struct relay_header *header, char *frame,
+		   size_t size)
+{
+	cm_wire_receive(cm, device, header, frame, size);
+}
 
 /* Not a timer of no length: adding that again would put off one that is already due. */
 static void wake(void *argument)
@@ -36,14 +51,22 @@ static void on_timer(evutil_socket_t socket, short what, void *argument)
 
 int cm_timer_start(struct server *server, struct refusal *refusal)
 {
+	int error;
+
 	server->cm_timer = evtimer_new(server->loop, on_timer, server);
 	if (!server->cm_timer)
 		return refuse(refusal, -ENOMEM, "there is no memory for the connection manager");
-	return cm_create(server->core, wake, server, refusal);
+	error = cm_create(server->core, wake, server, refusal);
+	if (error)
+		return error;
+	server->core->cm->network = &network;
+	port_set_mad_handler(on_mad, server->core->cm);
+	return 0;
 }
 
 void cm_timer_stop(struct server *server)
 {
+	port_set_mad_handler(NULL, NULL);
 	cm_destroy(server->core->cm);
 	if (server->cm_timer)
 		event_free(server->cm_timer);

@@ -276,6 +276,9 @@ int connection_open_session(struct connection *connection, const char *device_na
 	if (!error)
 		error = cm_session_create(connection->server->core->cm, &owner, device_name,
 					  &connection->session, refusal);
+	if (!error)
+		connection->session->is_elsewhere = !wire_client_is_here(
+			channel_socket(connection->control), connection->peer.pid);
 	unwatch_process(connection);
 	return error;
 }

@@ -19,9 +19,16 @@ daemon_core_libcore_la_SOURCES += \
 	daemon/cm/ib_states.h \
 	daemon/cm/id.c \
 	daemon/cm/id.h \
+	daemon/cm/network.h \
+	daemon/cm/place.c \
+	daemon/cm/place.h \
 	daemon/cm/port.c \
 	daemon/cm/port.h \
+	daemon/cm/resolve.c \
+	daemon/cm/resolve.h \
 	daemon/cm/session.c \
 	daemon/cm/session.h \
 	daemon/cm/track.c \
-	daemon/cm/track.h
+	daemon/cm/track.h \
+	daemon/cm/wire.c \
+	daemon/cm/wire.h

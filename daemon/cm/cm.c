@@ -6,7 +6,10 @@
 
 #include "common/util.h"
 #include "daemon/cm/connect.h"
+#include "daemon/cm/place.h"
+#include "daemon/cm/resolve.h"
 #include "daemon/cm/track.h"
+#include "daemon/cm/wire.h"
 
 enum {
 	/* So that the death of a process with many connections does not hold up other clients. */
@@ -26,11 +29,9 @@ static uint64_t now_ns(struct ib_agent *agent)
 	return monotonic_ns();
 }
 
-/* Every destination is on this host. Without room the message is lost, and sent again later. */
-static void transmit(struct ib_agent *agent, const struct ib_path *path,
-		     const uint8_t bytes[MAD_SIZE])
+/* Without room the message is lost, and sent again later. */
+static void loop_back(struct cm *cm, const struct ib_path *path, const uint8_t bytes[MAD_SIZE])
 {
-	struct cm *cm = container_of(agent, struct cm, agent);
 	struct looped_mad *looped =
 		cm->looped_count < CM_LOOPED_MAX ? malloc(sizeof(*looped)) : NULL;
 
@@ -44,6 +45,17 @@ static void transmit(struct ib_agent *agent, const struct ib_path *path,
 		cm->looped_count++;
 	}
 	cm->wake(cm->argument);
+}
+
+static void transmit(struct ib_agent *agent, const struct ib_path *path,
+		     const uint8_t bytes[MAD_SIZE])
+{
+	struct cm *cm = container_of(agent, struct cm, agent);
+
+	if (path->is_wire)
+		cm_wire_send(cm, path, bytes);
+	else
+		loop_back(cm, path, bytes);
 }
 
 static const struct ib_handlers handlers = { now_ns, transmit, cm_hear_request, cm_hear_report };
@@ -62,18 +74,34 @@ static struct looped_mad *take_looped(struct cm *cm)
 
 uint64_t cm_deadline(const struct cm *cm)
 {
-	return STAILQ_EMPTY(&cm->looped) ? ib_agent_deadline(&cm->agent) : 0;
+	if (cm->port_changed || !STAILQ_EMPTY(&cm->looped))
+		return 0;
+	return MIN(ib_agent_deadline(&cm->agent), cm->next_query_ns);
 }
 
 void cm_run(struct cm *cm)
 {
 	struct looped_mad *looped;
 
+	if (cm->port_changed)
+		cm_follow_addresses(cm);
+	cm->port_changed = false;
 	for (int count = 0; count < MADS_PER_RUN && (looped = take_looped(cm)); count++) {
-		ib_agent_receive(&cm->agent, &looped->path, looped->bytes, MAD_SIZE);
+		(void)ib_agent_receive(&cm->agent, &looped->path, looped->bytes, MAD_SIZE);
 		free(looped);
 	}
 	ib_agent_expire(&cm->agent);
+	cm_run_queries(cm);
+}
+
+static void hear(struct core_listener *listener, const struct core_event *event)
+{
+	struct cm *cm = container_of(listener, struct cm, listener);
+
+	if (event->kind != CORE_EVENT_PORT)
+		return;
+	cm->port_changed = true;
+	cm->wake(cm->argument);
 }
 
 int cm_create(struct core *core, void (*wake)(void *argument), void *argument,
@@ -83,7 +111,12 @@ int cm_create(struct core *core, void (*wake)(void *argument), void *argument,
 
 	if (!cm)
 		return refuse(refusal, -ENOMEM, "there is no memory for the connection manager");
-	*cm = (struct cm){ .core = core, .wake = wake, .argument = argument };
+	*cm = (struct cm){ .core = core,
+			   .next_query_ns = UINT64_MAX,
+			   .listener.hear = hear,
+			   .wake = wake,
+			   .argument = argument };
+	event_subscribe(core, &cm->listener);
 	ib_agent_init(&cm->agent, &handlers);
 	STAILQ_INIT(&cm->looped);
 	core->cm = cm;
@@ -98,6 +131,7 @@ void cm_destroy(struct cm *cm)
 		return;
 	while ((looped = take_looped(cm)))
 		free(looped);
+	event_unsubscribe(&cm->listener);
 	ib_agent_done(&cm->agent);
 	for (size_t i = 0; i < ARRAY_SIZE(cm->ports); i++)
 		idmap_done(&cm->ports[i]);

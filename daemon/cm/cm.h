@@ -3,7 +3,9 @@
 #define DAEMON_CM_CM_H
 
 #include "daemon/cm/ib.h"
+#include "daemon/cm/network.h"
 #include "daemon/core/core.h"
+#include "daemon/core/event.h"
 
 enum {
 	/* Messages beyond this are dropped, as a full network would drop them. */
@@ -22,6 +24,17 @@ struct cm {
 	/* Messages on their way from this daemon to itself. */
 	STAILQ_HEAD(, looped_mad) looped;
 	uint32_t looped_count;
+
+	/* Whoever makes the manager sets this. With NULL, it keeps to this host. */
+	const struct cm_network *network;
+	/* Of QP 1. */
+	uint32_t next_psn;
+	/* Ids that wait for a neighbour, and when the first is to look again. */
+	LIST_HEAD(, cm_id) querying;
+	uint64_t next_query_ns;
+	/* Sets the flag, since ids cannot change in the middle of a port's change. */
+	struct core_listener listener;
+	bool port_changed;
 
 	/* Called when cm_deadline() may have come nearer. It must not call back. */
 	void (*wake)(void *argument);

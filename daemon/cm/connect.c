@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "daemon/cm/place.h"
 #include "daemon/cm/port.h"
 #include "daemon/core/context.h"
 #include "daemon/core/number.h"
@@ -143,7 +144,10 @@ static void put_route(const struct cm_id *id, struct mad *draft)
 int cm_id_connect(struct cm_id *id, const struct cm_parameters *parameters, struct refusal *refusal)
 {
 	struct mad draft = { .kind = is_datagram(id) ? MAD_SIDR_REQ : MAD_REQ };
-	struct ib_path path = { .local = id->source.ip, .remote = id->destination.ip };
+	struct ib_path path = { .local = id->source.ip,
+				.remote = id->destination.ip,
+				.is_wire = id->is_wire,
+				.traffic_class = id->terms.traffic_class };
 	int error;
 
 	if (id->state != USNIC_CM_ROUTE_RESOLVED)
@@ -152,11 +156,15 @@ int cm_id_connect(struct cm_id *id, const struct cm_parameters *parameters, stru
 		return refuse(refusal, -EINVAL, "the receiving side of XRC can only accept");
 	if (cm_address_is_multicast(&id->destination))
 		return refuse(refusal, -EINVAL, "a multicast group is joined, not connected to");
-	error = draw_psn(id, refusal);
+	error = cm_id_check_address(id, refusal);
+	if (!error)
+		error = draw_psn(id, refusal);
 	if (!error)
 		error = put_offer(id, parameters, &draft, refusal);
 	if (error)
 		return error;
+	/* The port's may have shrunk since the route was resolved. */
+	id->terms.mtu = MIN(id->terms.mtu, mtu_from_bytes(id->device->active_mtu));
 	put_route(id, &draft);
 	path.device_index = id->device->tracked.id;
 	path.local_user = id->session->owner.uid;
@@ -242,13 +250,22 @@ static enum ibv_qp_type qp_type_for(const struct mad *mad)
 	}
 }
 
-/* All devices answer to the host's addresses, so the listener's choice comes first. */
+/*
+ * A request from another host is for the device that it came to. On this host all devices answer
+ * to all addresses, so the listener's choice comes first.
+ */
 static struct device *device_of_request(const struct cm_id *listener, const struct ib_path *path)
 {
 	struct device *device = listener->device;
 
 	if (!device)
 		device = restrack_find(listener->session->cm->core, SCHEMA_DEV, path->device_index);
+	if (path->is_wire) {
+		bool listens = device && device->tracked.id == path->device_index &&
+			       cm_session_has_wire(listener->session, device);
+
+		return listens ? device : NULL;
+	}
 	if (device && cm_session_may_use(listener->session, device))
 		return device;
 	return cm_session_device(listener->session);
@@ -267,7 +284,7 @@ static void note_request(struct cm_id *id, const struct mad *mad)
 	terms->mtu = mad->mtu;
 	terms->flow_label = mad->flow_label;
 	terms->traffic_class = mad->traffic_class;
-	terms->hop_limit = mad->hop_limit;
+	terms->hop_limit = mad->hop_limit ?: CM_HOP_LIMIT;
 	terms->ack_timeout = mad->ack_timeout;
 	terms->retry_count = mad->retry_count;
 }
@@ -295,8 +312,9 @@ static int adopt(struct cm_id *listener, struct device *device, struct ib_connec
 		cm_id_destroy(id);
 		return MAD_REJECT_NO_RESOURCES;
 	}
-	id->source = ends[0];
-	id->destination = ends[1];
+	id->source = cm_address_on(device, ends[0]);
+	id->destination = cm_address_on(device, ends[1]);
+	id->is_wire = connection->path.is_wire;
 	note_request(id, mad);
 	id->listener = listener;
 	TAILQ_INSERT_TAIL(&listener->requests, id, in_backlog);
@@ -344,6 +362,9 @@ int cm_hear_request(struct ib_connection *connection, const struct mad *mad)
 		return MAD_REJECT_INVALID_MTU;
 	if (listener->request_count >= listener->backlog)
 		return -EAGAIN;
+	/* The program, and its QP, would take the peer for one on this host. */
+	if (path->is_wire && gid_table_answers_to(&device->gids, &path->remote))
+		return MAD_REJECT_INVALID_GID;
 	return adopt(listener, device, connection, mad, ends);
 }
 

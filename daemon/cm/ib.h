@@ -25,6 +25,17 @@ enum {
 	/* Connections that are still ending after their owner has gone. The oldest makes room. */
 	IB_ORPHANS_MAX = 1024,
 	IB_HISTORY_SIZE = 12,
+
+	/*
+	 * Answers to other hosts about no connection, in a second and at once. Hosts fall into
+	 * classes by address, each with that allowance, so that one cannot use up everybody's.
+	 */
+	IB_ANSWER_RATE = 256,
+	IB_ANSWER_BURST = 256,
+	IB_ANSWER_CLASSES = 16,
+	/* The same, for the messages that a connection repeats because its peer has. */
+	IB_REPEAT_RATE = 16,
+	IB_REPEAT_BURST = 8,
 };
 
 /* The two ends of a message or a connection, as seen from this side. */
@@ -32,6 +43,9 @@ struct ib_path {
 	uint32_t device_index;
 	struct in6_addr local;
 	struct in6_addr remote;
+	/* Whether the peer is on another host. No message crosses from one kind to the other. */
+	bool is_wire;
+	uint8_t traffic_class;
 	/*
 	 * Users of this host share its addresses and GUIDs, but must not speak for each other's
 	 * QPs. The second is 0 for a peer on another host.
@@ -69,6 +83,8 @@ struct ib_connection {
 	uint8_t last_sent[MAD_SIZE];
 	uint32_t resends_left;
 	uint32_t resends;
+	/* When its allowance of repeats is whole again. */
+	uint64_t repeats_paid_ns;
 	/* 0 if no timer runs. */
 	uint64_t deadline_ns;
 	uint8_t timer_length;
@@ -108,15 +124,17 @@ struct ib_agent {
 	struct ib_connection_list timers[IB_TIME_COUNT];
 	struct ib_connection_list orphans;
 	uint32_t orphan_count;
+	/* When each allowance of answers is whole again. */
+	uint64_t answers_paid_ns[IB_ANSWER_CLASSES];
 };
 
 void ib_agent_init(struct ib_agent *agent, const struct ib_handlers *handlers);
 /* Drops every connection without a word. */
 void ib_agent_done(struct ib_agent *agent);
 
-/* Every message enters through this. Only the path is believed. */
-void ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const void *bytes,
-		      size_t size);
+/* Every message enters through this. Only the path is believed. -EBADMSG if it is none. */
+int ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const void *bytes,
+		     size_t size);
 /* When ib_agent_expire() next has work; UINT64_MAX for never. */
 uint64_t ib_agent_deadline(const struct ib_agent *agent);
 void ib_agent_expire(struct ib_agent *agent);

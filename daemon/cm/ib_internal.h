@@ -20,6 +20,8 @@ void ib_drop_request(struct ib_connection *connection);
 void ib_send_new(struct ib_connection *connection, enum ib_action action, unsigned int input,
 		 const struct mad *given);
 void ib_send_again(struct ib_connection *connection);
+/* Whether the connection may answer a duplicate now, which then counts as done. */
+bool ib_may_repeat(struct ib_connection *connection);
 /* These answer a message for which no connection is kept. */
 void ib_answer(struct ib_agent *agent, const struct ib_path *path, const struct mad *question,
 	       struct mad mad);

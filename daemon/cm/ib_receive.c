@@ -15,9 +15,14 @@ static int compare_numbers(uint64_t left, uint64_t right)
 	return (left > right) - (left < right);
 }
 
-static int compare_peers(const struct ib_connection *left, const struct ib_connection *right)
+/* On the wire the device counts too, since two links can have the same address. */
+static int compare_peers(const struct ib_path *left, const struct ib_path *right)
 {
-	return memcmp(&left->path.remote, &right->path.remote, sizeof(left->path.remote));
+	int order = compare_numbers(left->is_wire, right->is_wire);
+
+	if (!order && left->is_wire)
+		order = compare_numbers(left->device_index, right->device_index);
+	return order ? order : memcmp(&left->remote, &right->remote, sizeof(left->remote));
 }
 
 static int compare_requests(const void *one, const void *other)
@@ -25,7 +30,7 @@ static int compare_requests(const void *one, const void *other)
 	const struct ib_connection *left = one, *right = other;
 	int order = compare_numbers(left->remote.comm_id, right->remote.comm_id);
 
-	return order ? order : compare_peers(left, right);
+	return order ? order : compare_peers(&left->path, &right->path);
 }
 
 static int compare_qps(const void *one, const void *other)
@@ -37,7 +42,7 @@ static int compare_qps(const void *one, const void *other)
 		order = compare_numbers(left->remote.guid, right->remote.guid);
 	if (!order)
 		order = compare_numbers(left->path.remote_user, right->path.remote_user);
-	return order ? order : compare_peers(left, right);
+	return order ? order : compare_peers(&left->path, &right->path);
 }
 
 void ib_drop_qp(struct ib_connection *connection)
@@ -135,7 +140,7 @@ static bool awaits_response(const struct ib_connection *connection)
 static bool is_from_peer(const struct ib_connection *connection, const struct ib_path *path,
 			 const struct mad *mad)
 {
-	if (!IN6_ARE_ADDR_EQUAL(&connection->path.remote, &path->remote))
+	if (compare_peers(&connection->path, path) != 0)
 		return false;
 	if (mad->kind == MAD_SIDR_REP || awaits_response(connection))
 		return true;
@@ -163,15 +168,25 @@ static struct ib_connection *find(struct ib_agent *agent, const struct ib_path *
 	return found ? *found : NULL;
 }
 
-void ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const void *bytes,
-		      size_t size)
+/* Whether the message would only make the connection say again what it has said. */
+static bool is_duplicate(const struct ib_connection *connection, const struct mad *mad)
+{
+	const struct ib_transition *transition = &ib_transitions[connection->state][mad->kind];
+
+	return transition->allowed && transition->next == connection->state;
+}
+
+int ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const void *bytes,
+		     size_t size)
 {
 	struct ib_connection *connection;
 	struct mad mad;
 
 	if (mad_decode(bytes, size, &mad))
-		return;
+		return -EBADMSG;
 	connection = find(agent, path, &mad);
+	if (connection && is_duplicate(connection, &mad) && !ib_may_repeat(connection))
+		return 0;
 	if (connection && mad.kind == MAD_REP && awaits_response(connection)) {
 		connection->path.remote_user = path->remote_user;
 		receive_response(connection, &mad);
@@ -185,4 +200,5 @@ void ib_agent_receive(struct ib_agent *agent, const struct ib_path *path, const 
 	} else if (!connection && (mad.kind == MAD_REQ || mad.kind == MAD_SIDR_REQ)) {
 		receive_request(agent, path, &mad);
 	}
+	return 0;
 }

@@ -1,4 +1,5 @@
 /* Composing the protocol's messages. */
+#include "common/util.h"
 #include "daemon/cm/ib_internal.h"
 
 /* What an action sends. The reason is for a draft that has none. */
@@ -96,11 +97,43 @@ void ib_send_new(struct ib_connection *connection, enum ib_action action, unsign
 	send_last(connection);
 }
 
+/* A token bucket, kept as the time at which it is full. */
+static bool spend(struct ib_agent *agent, uint64_t *paid_ns, uint64_t rate, uint64_t burst)
+{
+	const uint64_t now = agent->handlers->now_ns(agent), price = NSEC_PER_SEC / rate;
+	const uint64_t paid = MAX(*paid_ns, now) + price;
+
+	if (paid - now > burst * price)
+		return false;
+	*paid_ns = paid;
+	return true;
+}
+
+bool ib_may_repeat(struct ib_connection *connection)
+{
+	return !connection->path.is_wire || spend(connection->agent, &connection->repeats_paid_ns,
+						  IB_REPEAT_RATE, IB_REPEAT_BURST);
+}
+
+static bool may_answer(struct ib_agent *agent, const struct ib_path *path)
+{
+	unsigned int sum = 0;
+
+	if (!path->is_wire)
+		return true;
+	for (size_t i = 0; i < sizeof(path->remote); i++)
+		sum += path->remote.s6_addr[i];
+	return spend(agent, &agent->answers_paid_ns[sum % IB_ANSWER_CLASSES], IB_ANSWER_RATE,
+		     IB_ANSWER_BURST);
+}
+
 void ib_answer(struct ib_agent *agent, const struct ib_path *path, const struct mad *question,
 	       struct mad mad)
 {
 	uint8_t bytes[MAD_SIZE];
 
+	if (!may_answer(agent, path))
+		return;
 	mad.transaction = question->transaction;
 	mad.service_id = question->service_id;
 	mad.local_comm_id = question->remote_comm_id;

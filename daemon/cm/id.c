@@ -6,14 +6,13 @@
 
 #include "common/util.h"
 #include "daemon/cm/group.h"
+#include "daemon/cm/place.h"
 #include "daemon/cm/port.h"
 #include "daemon/cm/track.h"
 #include "daemon/core/number.h"
 
 enum {
-	/* Of the table's entry for 127.0.0.1. */
-	LOOPBACK_GID_INDEX = 1,
-	ACK_TIMEOUT_MAX = 31,
+	ACK_TIMEOUT_MAX = 31
 };
 
 static int choose_qp_type(uint32_t port_space, uint32_t asked, enum ibv_qp_type *ret_type,
@@ -86,6 +85,13 @@ int cm_id_create(struct cm_channel *channel, uint32_t port_space, uint32_t qp_ty
 	return 0;
 }
 
+void cm_id_end_query(struct cm_id *id)
+{
+	if (id->query.started_ns)
+		LIST_REMOVE(id, query.entry);
+	id->query.started_ns = 0;
+}
+
 /* Gives up all that others can see or reach. */
 static void withdraw(struct cm_id *id)
 {
@@ -93,6 +99,7 @@ static void withdraw(struct cm_id *id)
 
 	if (id->state == USNIC_CM_LISTEN && !id->device)
 		LIST_REMOVE(id, among_wildcard_listeners);
+	cm_id_end_query(id);
 	cm_untrack(id, NULL);
 	cm_port_release(id);
 	if (id->ib) {
@@ -197,17 +204,6 @@ int cm_id_set_options(struct cm_id *id, const struct cm_options *options, struct
 	return 0;
 }
 
-static bool find_gid(const struct device *device, const struct in6_addr *gid, uint32_t *ret_index)
-{
-	for (uint32_t index = 0; index < device->gids.count; index++) {
-		if (IN6_ARE_ADDR_EQUAL(&device->gids.entries[index].gid, gid)) {
-			*ret_index = index;
-			return true;
-		}
-	}
-	return false;
-}
-
 int cm_id_attach(struct cm_id *id, struct device *device, const struct cm_address *source,
 		 struct refusal *refusal)
 {
@@ -217,33 +213,29 @@ int cm_id_attach(struct cm_id *id, struct device *device, const struct cm_addres
 		return error;
 	id->device = device;
 	memcpy(id->device_name, device->settings.name, sizeof(id->device_name));
-	/* A device answers to more addresses than its table holds: all of 127/8, for one. */
-	if (!find_gid(device, &source->ip, &id->gid_index))
-		id->gid_index = IN6_IS_ADDR_V4MAPPED(&source->ip) ? LOOPBACK_GID_INDEX : 0;
+	id->gid_index = cm_gid_index(device, &source->ip);
+	id->on_interface = cm_device_owns(device, &source->ip);
 	return 0;
 }
 
-/* The first of the session's devices that answers to the address, or NULL. */
-static struct device *device_for(const struct cm_session *session, const struct cm_address *address)
+int cm_id_check_address(const struct cm_id *id, struct refusal *refusal)
 {
-	struct tracked *object;
+	char text[CM_ADDRESS_TEXT_SIZE];
 
-	TAILQ_FOREACH(object, &session->cm->core->trackers[SCHEMA_DEV].by_age, by_age)
-		if (cm_session_may_use(session, object->device) &&
-		    gid_table_answers_to(&object->device->gids, &address->ip))
-			return object->device;
-	return NULL;
+	if (!id->lost_address)
+		return 0;
+	return refuse(refusal, -EADDRNOTAVAIL, "%s no longer has the address of %s",
+		      id->device_name, cm_address_text(&id->source, text));
 }
 
-/* Nobody hears of this until the id enters its next state, so unbind() can still take it back. */
-static int bind_quietly(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
+int cm_id_bind_quietly(struct cm_id *id, const struct cm_address *address, struct refusal *refusal)
 {
 	char text[CM_ADDRESS_TEXT_SIZE];
 	struct device *device = NULL;
 	int error;
 
 	if (!cm_address_is_any(address)) {
-		device = device_for(id->session, address);
+		device = cm_device_for(id->session, address);
 		if (!device)
 			return refuse(refusal, -EADDRNOTAVAIL, "no device answers to %s",
 				      cm_address_text(address, text));
@@ -257,8 +249,7 @@ static int bind_quietly(struct cm_id *id, const struct cm_address *address, stru
 	return error;
 }
 
-/* Takes back what a failed request has done to an idle id. */
-static void unbind(struct cm_id *id)
+void cm_id_unbind(struct cm_id *id)
 {
 	if (id->state != USNIC_CM_IDLE)
 		return;
@@ -273,9 +264,9 @@ int cm_id_bind(struct cm_id *id, const struct cm_address *address, struct refusa
 
 	if (id->state != USNIC_CM_IDLE)
 		return cm_id_refuse(id, "be bound", refusal);
-	error = bind_quietly(id, address, refusal);
+	error = cm_id_bind_quietly(id, address, refusal);
 	if (error)
-		unbind(id);
+		cm_id_unbind(id);
 	else
 		cm_id_enter(id, USNIC_CM_ADDR_BOUND);
 	return error;
@@ -306,7 +297,7 @@ int cm_id_listen(struct cm_id *id, uint32_t backlog, struct refusal *refusal)
 	int error;
 
 	if (id->state == USNIC_CM_IDLE)
-		error = bind_quietly(id, &any, refusal);
+		error = cm_id_bind_quietly(id, &any, refusal);
 	else if (id->state == USNIC_CM_ADDR_BOUND)
 		error = cm_port_check_alone(id, refusal);
 	else
@@ -314,111 +305,10 @@ int cm_id_listen(struct cm_id *id, uint32_t backlog, struct refusal *refusal)
 	if (!error && !id->device)
 		error = listen_everywhere(id, refusal);
 	if (error) {
-		unbind(id);
+		cm_id_unbind(id);
 		return error;
 	}
 	id->backlog = backlog && backlog < CM_BACKLOG_MAX ? backlog : CM_BACKLOG_MAX;
 	cm_id_enter(id, USNIC_CM_LISTEN);
-	return 0;
-}
-
-/* As the host's routes would: an address of its own is reached from itself. */
-static struct cm_address choose_source(const struct device *device,
-				       const struct cm_address *destination)
-{
-	struct cm_address source = cm_address_loopback(destination->family);
-	bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&destination->ip);
-
-	if (!cm_address_is_multicast(destination) &&
-	    !(is_ipv4 && destination->ip.s6_addr[12] == IN_LOOPBACKNET))
-		return *destination;
-	if (is_ipv4)
-		source.ip = cm_address_loopback(AF_INET).ip;
-	else if (!gid_table_answers_to(&device->gids, &source.ip))
-		source.ip = device->gids.entries[0].gid;
-	return source;
-}
-
-/* NULL if the destination cannot be reached. */
-static struct device *device_towards(const struct cm_id *id, const struct cm_address *destination)
-{
-	if (cm_address_is_multicast(destination))
-		return id->device ? id->device : cm_session_device(id->session);
-	if (!id->device)
-		return device_for(id->session, destination);
-	return gid_table_answers_to(&id->device->gids, &destination->ip) ? id->device : NULL;
-}
-
-static int resolve(struct cm_id *id, struct cm_address destination, struct refusal *refusal)
-{
-	struct cm_event *event;
-	struct device *device;
-
-	if (id->source.family != destination.family)
-		return refuse(refusal, -EINVAL,
-			      "the source and the destination are of different address families");
-	if (cm_address_is_any(&destination))
-		destination.ip =
-			id->device ? id->source.ip : cm_address_loopback(destination.family).ip;
-	device = device_towards(id, &destination);
-	if (!device) {
-		cm_id_enter(id, USNIC_CM_ADDR_BOUND);
-		event = cm_event_post(id, RDMA_CM_EVENT_ADDR_ERROR);
-		if (event)
-			event->error = cm_session_device(id->session) ? ENETUNREACH : ENODEV;
-		return 0;
-	}
-	if (!id->device) {
-		struct cm_address source = choose_source(device, &destination);
-		int error = cm_id_attach(id, device, &source, refusal);
-
-		if (error)
-			return error;
-		source.port = id->source.port;
-		id->source = source;
-	}
-	id->destination = destination;
-	cm_id_enter(id, USNIC_CM_ADDR_RESOLVED);
-	cm_event_post(id, RDMA_CM_EVENT_ADDR_RESOLVED);
-	return 0;
-}
-
-int cm_id_resolve_address(struct cm_id *id, const struct cm_address *source,
-			  const struct cm_address *destination, struct refusal *refusal)
-{
-	const struct cm_address any = cm_address_any(destination->family);
-	int error;
-
-	if (id->state != USNIC_CM_IDLE && id->state != USNIC_CM_ADDR_BOUND)
-		return cm_id_refuse(id, "resolve an address", refusal);
-	error = cm_session_check_room(id->session, refusal);
-	if (!error && id->state == USNIC_CM_IDLE)
-		error = bind_quietly(id, source ? source : &any, refusal);
-	if (!error)
-		error = resolve(id, *destination, refusal);
-	if (error)
-		unbind(id);
-	return error;
-}
-
-/* The same in both directions, and never 0, which would mean that there is none. */
-static uint32_t flow_label_of(const struct cm_id *id)
-{
-	uint32_t product = (id->source.port + 1U) * (id->destination.port + 1U);
-
-	return (product ^ product >> 12) % 0xfffff + 1;
-}
-
-int cm_id_resolve_route(struct cm_id *id, struct refusal *refusal)
-{
-	if (id->state != USNIC_CM_ADDR_RESOLVED)
-		return cm_id_refuse(id, "resolve a route", refusal);
-	id->terms.mtu = mtu_from_bytes(id->device->active_mtu);
-	id->terms.flow_label = flow_label_of(id);
-	id->terms.traffic_class = MAX(id->options.traffic_class, 0);
-	id->terms.hop_limit = CM_HOP_LIMIT;
-	id->terms.ack_timeout = IB_PACKET_LIFE + 1;
-	cm_id_enter(id, USNIC_CM_ROUTE_RESOLVED);
-	cm_event_post(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* Connection ids: their life, addresses and options. What connects them is in connect.h. */
+/* Connection ids: their life, addresses and options. The rest is in resolve.h and connect.h. */
 #ifndef DAEMON_CM_ID_H
 #define DAEMON_CM_ID_H
 
@@ -16,6 +16,15 @@ struct cm_options {
 	int64_t afonly;
 	int64_t traffic_class;
 	int64_t ack_timeout;
+};
+
+/* An address that is being resolved. */
+struct cm_query {
+	struct cm_address destination;
+	/* 0 unless the id is listed as waiting for a neighbour. */
+	uint64_t started_ns;
+	uint64_t due_ns;
+	LIST_ENTRY(cm_id) entry;
 };
 
 struct cm_id {
@@ -39,7 +48,13 @@ struct cm_id {
 	struct device *device;
 	char device_name[DEVICE_NAME_SIZE];
 	uint32_t gid_index;
+	/* Whether the source was an address of the device's interface, and whether it has gone. */
+	bool on_interface;
+	bool lost_address;
+	/* Whether the way to the destination leaves this host. */
+	bool is_wire;
 	struct cm_terms terms;
+	struct cm_query query;
 
 	/* A listener's requests whose event is unread, oldest first. */
 	uint32_t backlog;
@@ -70,13 +85,17 @@ struct cm_id *cm_id_find(const struct cm_session *session, uint32_t handle,
 int cm_id_set_options(struct cm_id *id, const struct cm_options *options, struct refusal *refusal);
 int cm_id_bind(struct cm_id *id, const struct cm_address *address, struct refusal *refusal);
 int cm_id_listen(struct cm_id *id, uint32_t backlog, struct refusal *refusal);
-/* source may be NULL, and counts only if the id is not bound. */
-int cm_id_resolve_address(struct cm_id *id, const struct cm_address *source,
-			  const struct cm_address *destination, struct refusal *refusal);
-int cm_id_resolve_route(struct cm_id *id, struct refusal *refusal);
 
 /* The rest is for the connection manager itself. */
 
+/* Nobody hears of this until the id enters its next state, so it can still be taken back. */
+int cm_id_bind_quietly(struct cm_id *id, const struct cm_address *address, struct refusal *refusal);
+/* Takes back what a failed request has done to an idle id. */
+void cm_id_unbind(struct cm_id *id);
+/* Does nothing to an id that waits for no neighbour. */
+void cm_id_end_query(struct cm_id *id);
+/* -EADDRNOTAVAIL while the id's interface lacks the id's address. */
+int cm_id_check_address(const struct cm_id *id, struct refusal *refusal);
 /* Puts an id on a device, with the GID of that address. */
 int cm_id_attach(struct cm_id *id, struct device *device, const struct cm_address *source,
 		 struct refusal *refusal);

@@ -74,6 +74,13 @@ bool cm_session_may_use(const struct cm_session *session, const struct device *d
 	       strcasecmp(session->device_name, device->settings.name) == 0;
 }
 
+bool cm_session_has_wire(const struct cm_session *session, const struct device *device)
+{
+	return session->cm->network && device->netdev_index &&
+	       cm_session_may_use(session, device) &&
+	       (!session->is_elsewhere || device->settings.other_namespaces);
+}
+
 struct device *cm_session_device(const struct cm_session *session)
 {
 	struct tracked *object;
@@ -175,6 +182,16 @@ struct cm_event *cm_event_post(struct cm_id *id, uint32_t kind)
 	id->unread++;
 	id->session->unread++;
 	return event;
+}
+
+bool cm_event_is_unread(const struct cm_id *id, uint32_t kind)
+{
+	const struct cm_event *event;
+
+	TAILQ_FOREACH(event, &id->events, in_id)
+		if (event->kind == kind)
+			return true;
+	return false;
 }
 
 int cm_event_write(struct cm_id *id, uint32_t kind, uint32_t status, uint64_t argument,

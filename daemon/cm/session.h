@@ -15,6 +15,8 @@ struct cm_session {
 	struct tenant *tenant;
 	/* The only device that its ids use; empty for any. */
 	char device_name[DEVICE_NAME_SIZE];
+	/* Whether the process is in another network namespace than the daemon. */
+	bool is_elsewhere;
 	struct idmap channels;
 	struct idmap ids;
 	uint32_t next_channel;
@@ -63,6 +65,8 @@ int cm_session_create(struct cm *cm, const struct owner *owner, const char *devi
 		      struct cm_session **ret_session, struct refusal *refusal);
 void cm_session_destroy(struct cm_session *session);
 bool cm_session_may_use(const struct cm_session *session, const struct device *device);
+/* Whether it may reach other hosts through the device now, and be reached. */
+bool cm_session_has_wire(const struct cm_session *session, const struct device *device);
 /* The first device that it may use, or NULL. */
 struct device *cm_session_device(const struct cm_session *session);
 /*
@@ -82,6 +86,7 @@ int cm_channel_take(struct cm_channel *channel, struct record *record, struct re
 /* For the caller to fill in. Without memory it is NULL, and the channel hangs up. */
 struct cm_event *cm_event_post(struct cm_id *id, uint32_t kind);
 void cm_event_destroy(struct cm_event *event);
+bool cm_event_is_unread(const struct cm_id *id, uint32_t kind);
 /* Posts an event of the program's own. */
 int cm_event_write(struct cm_id *id, uint32_t kind, uint32_t status, uint64_t argument,
 		   struct refusal *refusal);

@@ -120,6 +120,18 @@ static int check_member(const struct qp *qp, const struct in6_addr *gid, struct 
 	return 0;
 }
 
+static int join_on_wire(struct membership *member, struct refusal *refusal)
+{
+	struct device *device = member->qp->tracked.device;
+	int error;
+
+	if (!member->qp->tracked.context->wire)
+		return 0;
+	error = device->core->port_hooks.join(device, &member->group->gid, refusal);
+	member->on_wire = !error;
+	return error;
+}
+
 static void enter(struct core *core, struct membership *member)
 {
 	struct qp *qp = member->qp;
@@ -157,7 +169,10 @@ int multicast_attach(struct qp *qp, const struct in6_addr *gid, struct refusal *
 		error = ledger_reserve(&core->ledger, &member->ledger_slot, refusal);
 	else
 		error = refuse(refusal, -ENOMEM, "there is no memory for a multicast group");
+	if (!error)
+		error = join_on_wire(member, refusal);
 	if (error) {
+		ledger_release(&core->ledger, &member->ledger_slot);
 		group_put(&core->groups, member->group);
 		free(member);
 		return error;
@@ -170,6 +185,8 @@ static void leave(struct membership *member)
 {
 	struct core *core = member->qp->tracked.device->core;
 
+	if (member->on_wire)
+		core->port_hooks.leave(member->qp->tracked.device, &member->group->gid);
 	LIST_REMOVE(member, in_group);
 	LIST_REMOVE(member, in_qp);
 	member->qp->tracked.context->memberships--;

@@ -1,6 +1,6 @@
 /*
- * Multicast groups. The daemon only keeps the members: a sender asks for them, and sends a copy
- * to each context that has one.
+ * Multicast groups. The daemon keeps the members, and their interfaces in the IP groups. A sender
+ * asks for the members, and sends a copy to each context that has one.
  */
 #ifndef DAEMON_CORE_MULTICAST_H
 #define DAEMON_CORE_MULTICAST_H
@@ -16,6 +16,8 @@ struct qp;
 struct membership {
 	struct multicast_group *group;
 	struct qp *qp;
+	/* Whether it keeps the device's interface in the IP group. */
+	bool on_wire;
 	uint32_t ledger_slot;
 	LIST_ENTRY(membership) in_group;
 	LIST_ENTRY(membership) in_qp;

@@ -53,6 +53,9 @@ struct port_hooks {
 	void (*close)(void *argument, struct device *device);
 	/* What the BPF program has steered for a flow whose context has a wire. */
 	struct flow_traffic (*read_steered)(const struct flow *flow);
+	/* For each member of a multicast group whose context has a wire. */
+	int (*join)(struct device *device, const struct in6_addr *group, struct refusal *refusal);
+	void (*leave)(struct device *device, const struct in6_addr *group);
 	void *argument;
 };
 

@@ -5,6 +5,8 @@ daemon_usnicd_SOURCES += \
 	daemon/net/port_state.h \
 	daemon/net/relay.c \
 	daemon/net/relay.h \
+	daemon/net/route.c \
+	daemon/net/route.h \
 	daemon/net/steering.h \
 	daemon/net/steering_abi.h \
 	daemon/net/udp.c \

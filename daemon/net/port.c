@@ -245,6 +245,8 @@ void port_serve(struct core *core, struct event_base *loop)
 {
 	core->port_hooks = (struct port_hooks){ .open = open_port,
 						.close = close_port,
+						.join = port_join,
+						.leave = port_leave,
 						.read_steered = read_steered,
 						.argument = loop };
 }

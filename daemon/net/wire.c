@@ -31,7 +31,7 @@ static bool process_is_here(pid_t pid)
 }
 
 /* An accepted Unix socket belongs to the namespace of the one that connected. */
-static bool client_is_here(int control, pid_t pid)
+bool wire_client_is_here(int control, pid_t pid)
 {
 	uint64_t ours = 0, theirs = 0;
 	int error = namespace_of(control, &theirs);
@@ -47,7 +47,8 @@ static bool client_is_here(int control, pid_t pid)
 
 bool wire_is_allowed(const struct device *device, int control, pid_t pid)
 {
-	return device->port && (device->settings.other_namespaces || client_is_here(control, pid));
+	return device->port &&
+	       (device->settings.other_namespaces || wire_client_is_here(control, pid));
 }
 
 /* The socket's own port is only a source: it takes nothing but what was steered to it. */

@@ -14,6 +14,8 @@ struct wire {
 	uint64_t multicast_round;
 };
 
+/* Whether the client at the other end of a control socket is in our network namespace. */
+bool wire_client_is_here(int control, pid_t pid);
 /* Whether the client at the other end of a control socket may use the device's interface. */
 bool wire_is_allowed(const struct device *device, int control, pid_t pid);
 

@@ -16,12 +16,13 @@ CONNECT_ERROR UNREACHABLE REJECTED ESTABLISHED DISCONNECTED DEVICE_REMOVAL MULTI
 MULTICAST_ERROR ADDR_CHANGE TIMEWAIT_EXIT ADDRINFO_RESOLVED ADDRINFO_ERROR USER""".split()
 
 
-def address(host: str, port: int = 0) -> bytes:
+def address(host: str, port: int = 0, scope: int = 0) -> bytes:
     """A sockaddr_in or sockaddr_in6."""
     ip = ip_address(host)
     if ip.version == 4:
         return struct.pack("=H", socket.AF_INET) + struct.pack("!H4s8x", port, ip.packed)
-    return struct.pack("=H", socket.AF_INET6) + struct.pack("!H4x16s4x", port, ip.packed)
+    start = struct.pack("=H", socket.AF_INET6) + struct.pack("!H4x16s", port, ip.packed)
+    return start + struct.pack("=I", scope)
 
 
 def port_of(sockaddr: bytes) -> int:

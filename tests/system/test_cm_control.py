@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import socket
 import struct
 from contextlib import closing
@@ -11,7 +12,7 @@ import pytest
 
 from support import ordinary_user
 from support.cm import IB, TCP, UDP, Session, address, port_of
-from support.netlink import Client, Context, Refused
+from support.netlink import ACK, Client, Context, Refused
 from support.wait import wait_until
 
 PORT = 7174
@@ -394,3 +395,21 @@ def test_a_client_that_never_reads_harms_only_itself(pair, sessions):
             deaf.on(handle, "event_write", cm_event=18, cm_user_arg=argument + (1 << 40))
     client.connect(server, PORT)
     assert deaf.expect("USER")["cm_user_arg"] == 1 << 40
+
+
+def test_requests_in_a_row_do_not_hold_up_messages(daemon, pair):
+    client, server = pair
+    client.on(client.route("127.0.0.1", PORT), "connect", lqpn=11)
+    busy = server.expect("CONNECT_REQUEST")["cm_handle"]
+    server.on(busy, "accept", lqpn=22)
+    late = server.route("127.0.0.1", PORT)
+    # Stopped, so that it never finds the socket empty. Each request wakes the manager's timer.
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        server.post("cm_connect", cm_handle=late, lqpn=33)
+        for _ in range(50):
+            server.post("cm_disconnect", cm_handle=busy)
+        server.post("cm_event_get", ACK, cm_channel=server.channel)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    assert server.answer()["cm_listener"] == server.listener

@@ -4,6 +4,7 @@
 
 #include "common/util.h"
 #include "daemon/cm/connect.h"
+#include "daemon/cm/resolve.h"
 #include "daemon/cm/track.h"
 #include "tests/unit/core_fixture.h"
 

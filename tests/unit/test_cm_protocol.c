@@ -121,7 +121,7 @@ static void deliver(int to, const uint8_t bytes[MAD_SIZE])
 {
 	const struct ib_path path = path_of(to);
 
-	ib_agent_receive(&world.agents[to], &path, bytes, MAD_SIZE);
+	(void)ib_agent_receive(&world.agents[to], &path, bytes, MAD_SIZE);
 }
 
 static void pass_ms(uint64_t milliseconds)
@@ -452,9 +452,78 @@ static void test_connections_without_an_owner_are_bounded(void **state)
 	finish();
 }
 
+static void send_from(struct ib_path path, const struct mad *mad, int count)
+{
+	uint8_t bytes[MAD_SIZE];
+
+	mad_encode(mad, bytes);
+	while (count--)
+		assert_int_equal(ib_agent_receive(&world.agents[PASSIVE], &path, bytes, MAD_SIZE),
+				 0);
+}
+
+static void test_answers_to_other_hosts_are_rationed(void **state)
+{
+	const struct mad stray = { .kind = MAD_DREQ, .remote_comm_id = 1 };
+	const struct mad request = { .kind = MAD_REQ, .local_comm_id = 1 };
+	struct ib_path path = path_of(PASSIVE);
+
+	(void)state;
+	begin(1);
+	world.loss = 100;
+	path.is_wire = true;
+	send_from(path, &stray, 10 * IB_ANSWER_BURST);
+	assert_int_equal(world.sent[MAD_DREP], IB_ANSWER_BURST);
+	pass_ms(500);
+	send_from(path, &stray, 10 * IB_ANSWER_BURST);
+	assert_int_equal(world.sent[MAD_DREP], IB_ANSWER_BURST + IB_ANSWER_RATE / 2);
+
+	/* Neither the next host nor this one pays for that. */
+	world.sent[MAD_DREP] = 0;
+	send_from(path_of(PASSIVE), &stray, 2 * IB_ANSWER_BURST);
+	path.remote.s6_addr[15]++;
+	send_from(path, &stray, 1);
+	assert_int_equal(world.sent[MAD_DREP], 2 * IB_ANSWER_BURST + 1);
+
+	send_from(path, &request, 10 * IB_REPEAT_BURST);
+	assert_int_equal(world.sent[MAD_MRA], IB_REPEAT_BURST);
+	finish();
+}
+
+static void test_the_wire_cannot_speak_for_a_peer_on_this_host(void **state)
+{
+	struct ib_path path = path_of(PASSIVE);
+	struct ib_connection *connection;
+	struct mad ending = { .kind = MAD_REJ };
+
+	(void)state;
+	begin(1);
+	establish(0);
+	connection = world.ends[0][PASSIVE].connection;
+	ending.local_comm_id = connection->remote.comm_id;
+	path.is_wire = true;
+	send_from(path, &ending, 1);
+	ending.remote_comm_id = connection->local.comm_id;
+	send_from(path, &ending, 1);
+	/* The same QP in a new request would otherwise show the connection to be stale. */
+	send_from(path,
+		  &(struct mad){ .kind = MAD_REQ,
+				 .local_comm_id = 1,
+				 .service_id = 1,
+				 .guid = connection->remote.guid,
+				 .qpn = connection->remote.qpn },
+		  1);
+	assert_int_equal(connection->state, IB_ESTABLISHED);
+	send_from(path_of(PASSIVE), &ending, 1);
+	assert_int_equal(connection->state, IB_DREQ_RCVD);
+	finish();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_answers_to_other_hosts_are_rationed),
+		cmocka_unit_test(test_the_wire_cannot_speak_for_a_peer_on_this_host),
 		cmocka_unit_test(test_owners_act_at_random_on_a_bad_network),
 		cmocka_unit_test(test_willing_owners_always_connect_and_part),
 		cmocka_unit_test(test_silence_ends_in_a_time_out),
