@@ -9,6 +9,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/copy.h \
 	client/engine/cq.c \
 	client/engine/cq.h \
+	client/engine/cuts.h \
 	client/engine/datagram.c \
 	client/engine/deliver.c \
 	client/engine/doorbell.c \
@@ -31,6 +32,8 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/qp.c \
 	client/engine/qp.h \
 	client/engine/receive.c \
+	client/engine/recovery.c \
+	client/engine/recovery.h \
 	client/engine/region.c \
 	client/engine/region.h \
 	client/engine/reply.c \

@@ -6,8 +6,6 @@ enum {
 	RNR_RETRY_FOR_EVER = 7
 };
 
-/* The ACK timeout is this, doubled as many times as the QP's attribute says. */
-#define TIMEOUT_UNIT UINT64_C(4096)
 /* A peer that is merely slow is not looked at more often than this. */
 #define RECHECK_TIME (10 * NSEC_PER_MSEC)
 
@@ -90,7 +88,7 @@ static bool acknowledge_before(struct qp *qp, uint32_t psn)
 	return in_flight(qp) || qp->state != IBV_QPS_ERR;
 }
 
-static void go_back(struct qp *qp)
+static void go_back(struct qp *qp, bool timed_out)
 {
 	struct requester *requester = &qp->requester;
 
@@ -99,24 +97,41 @@ static void go_back(struct qp *qp)
 	requester->recovering = true;
 	requester->rnr_waiting = false;
 	timer_stop(&qp->engine->timers, &requester->timer);
+	if (!qp_is_windowed(qp))
+		return;
+	requester->stray_psn = requester->unacked_psn;
+	congestion_lost(qp, timed_out);
+	recovery_went_back(qp, timed_out);
 }
 
-static void retry(struct qp *qp)
+/* Where loss is normal, a peer that reports one is no reason to give up. */
+static void retry(struct qp *qp, bool timed_out)
 {
-	if (qp->requester.retries++ >= qp->attr.retry_cnt) {
+	if ((timed_out || !qp_is_windowed(qp)) && qp->requester.retries++ >= qp->attr.retry_cnt) {
 		qp_count(qp, COUNTER_RETRY_EXCEEDED_ERR, 1);
 		qp_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
 		return;
 	}
 	qp_count(qp, COUNTER_COMPLETER_RETRY_ERR, 1);
-	go_back(qp);
+	go_back(qp, timed_out);
 }
 
 /* Every response after a lost packet shows the same loss. */
 static void retry_once(struct qp *qp)
 {
 	if (in_flight(qp) && !qp->requester.recovering)
-		retry(qp);
+		retry(qp, false);
+}
+
+/* Answers come in order, so when their PSNs start over, the missing one was lost once more. */
+static void receive_stray_answer(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+
+	if (qp_is_windowed(qp) && (int32_t)(psn - requester->stray_psn) <= 0)
+		requester->recovering = false;
+	retry_once(qp);
+	requester->stray_psn = psn;
 }
 
 static void receive_rnr(struct qp *qp, const struct packet *packet)
@@ -132,7 +147,7 @@ static void receive_rnr(struct qp *qp, const struct packet *packet)
 		qp_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	go_back(qp);
+	go_back(qp, false);
 	/* The peer is there, whatever was lost before. */
 	requester->retries = 0;
 	requester->rnr_waiting = true;
@@ -145,10 +160,14 @@ static void receive_nak(struct qp *qp, const struct packet *packet)
 	switch (packet->syndrome) {
 	case SYNDROME_SEQUENCE:
 		if (packet->flags & PACKET_BUSY) {
-			go_back(qp);
+			go_back(qp, false);
 			break;
 		}
 		qp_count(qp, COUNTER_RCVD_SEQ_ERR, 1);
+		/* On a wire a second one is for the second sending; Linux adds one to an RNR NAK.
+		 */
+		if (qp_is_windowed(qp) && !qp->requester.rnr_waiting)
+			qp->requester.recovering = false;
 		retry_once(qp);
 		break;
 	case SYNDROME_INVALID_REQUEST:
@@ -179,8 +198,11 @@ static enum ibv_wc_status place_read(const struct qp *qp, const struct send_wqe 
 				     const struct packet *packet, const char *payload)
 {
 	unsigned int traits = operation_table[packet->opcode & OP_MASK].traits;
-	uint32_t offset = (qp->requester.unacked_psn - wqe->first_psn) << qp->mtu_order;
-	uint32_t left = wqe->length - offset;
+	uint32_t done = qp->requester.unacked_psn - wqe->first_psn;
+	uint32_t offset = done << qp->mtu_order;
+	uint32_t span =
+		cuts_span(&qp->requester.cuts, qp->requester.unacked_psn, wqe->psn_count - done);
+	uint32_t left = MIN(wqe->length - offset, span << qp->mtu_order);
 
 	if (!(traits & TRAIT_READ) || !packet_fits_mtu(packet, traits, qp->mtu_order) ||
 	    (traits & TRAIT_LAST ? packet->length != left : packet->length >= left))
@@ -218,21 +240,38 @@ static void receive_answer(struct qp *qp, const struct packet *packet, const cha
 			   qp->requester.unacked_psn + psn_count(packet->length, qp->mtu_order));
 }
 
+static void note_progress(struct qp *qp, uint32_t count)
+{
+	if (!count || !qp_may_transmit(qp))
+		return;
+	cuts_forget_until(&qp->requester.cuts, qp->requester.unacked_psn);
+	congestion_acknowledged(qp, count);
+	recovery_progressed(qp);
+	recovery_watch(qp);
+}
+
 void completer_receive(struct qp *qp, const struct packet *packet, const char *payload)
 {
 	struct requester *requester = &qp->requester;
-	uint32_t distance = psn_distance(requester->unacked_psn, packet->psn);
-	uint32_t psn = requester->unacked_psn + distance;
+	uint32_t before = requester->unacked_psn;
+	uint32_t distance = psn_distance(before, packet->psn);
+	uint32_t psn = before + distance;
 	bool bare = (packet->opcode & OP_MASK) == OP_ACKNOWLEDGE;
 	unsigned int class = bare ? packet->syndrome & SYNDROME_CLASS_MASK : 0;
+	bool in_turn;
 
+	if (unlikely(packet->flags & PACKET_CONGESTED))
+		congestion_marked(qp, packet);
 	/* For something acknowledged already, or never sent. */
-	if (distance >= requester->unsent_psn - requester->unacked_psn)
+	if (distance >= requester->unsent_psn - before)
 		return;
 
 	/* An ACK covers its own PSN; any other response, those before its own. */
-	if (!acknowledge_before(qp, bare && !class ? psn + 1 : psn))
+	in_turn = acknowledge_before(qp, bare && !class ? psn + 1 : psn);
+	if (!in_turn && bare)
 		retry_once(qp);
+	else if (!in_turn)
+		receive_stray_answer(qp, psn);
 	else if (!bare)
 		receive_answer(qp, packet, payload);
 	else if (class == SYNDROME_RNR)
@@ -240,6 +279,8 @@ void completer_receive(struct qp *qp, const struct packet *packet, const char *p
 	else if (class)
 		receive_nak(qp, packet);
 
+	if (unlikely(qp_is_windowed(qp)))
+		note_progress(qp, requester->unacked_psn - before);
 	if (requester->next != index_get(&qp->header->sq.pidx))
 		requester_run(qp);
 }
@@ -251,8 +292,7 @@ static void time_acknowledgement(struct qp *qp, uint64_t at_least)
 	if (!qp->attr.timeout || !in_flight(qp))
 		return;
 	requester->timed_psn = requester->unacked_psn;
-	engine_start_timer(qp->engine, &requester->timer,
-			   MAX(TIMEOUT_UNIT << qp->attr.timeout, at_least));
+	engine_start_timer(qp->engine, &requester->timer, MAX(qp_ack_timeout(qp), at_least));
 }
 
 /*
@@ -271,7 +311,7 @@ static bool answer_may_come(struct qp *qp)
 	struct requester *requester = &qp->requester;
 	const struct link *link = qp->link;
 
-	if (!link || link->state == LINK_DOWN || link->window_bytes)
+	if (!link || link->state == LINK_DOWN)
 		return false;
 	if (link->state == LINK_AWAITED)
 		return true;
@@ -286,11 +326,34 @@ static bool answer_may_come(struct qp *qp)
 	       link->ring.read - requester->overdue_read < 2 * LINK_SLOTS_MAX;
 }
 
+static void time_out(struct qp *qp)
+{
+	qp_count(qp, COUNTER_LOCAL_ACK_TIMEOUT_ERR, 1);
+	retry(qp, true);
+}
+
+static void expire_windowed(struct qp *qp)
+{
+	if (qp->requester.rnr_waiting) {
+		qp->requester.rnr_waiting = false;
+		recovery_restart(qp);
+		requester_run(qp);
+	} else if (recovery_expire(qp)) {
+		time_out(qp);
+		requester_run(qp);
+	}
+	recovery_watch(qp);
+}
+
 void completer_expire(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, requester.timer);
 	struct requester *requester = &qp->requester;
 
+	if (qp_is_windowed(qp)) {
+		expire_windowed(qp);
+		return;
+	}
 	if (requester->rnr_waiting) {
 		requester->rnr_waiting = false;
 		completer_start_timer(qp);
@@ -301,8 +364,7 @@ void completer_expire(struct timer *timer)
 		time_acknowledgement(qp, RECHECK_TIME);
 		return;
 	} else {
-		qp_count(qp, COUNTER_LOCAL_ACK_TIMEOUT_ERR, 1);
-		retry(qp);
+		time_out(qp);
 	}
 	requester_run(qp);
 }

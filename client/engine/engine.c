@@ -43,7 +43,7 @@ static bool owes_responses(struct engine *engine)
 	return link && !TAILQ_EMPTY(&link->responders) && !wire_is_full(engine->wire);
 }
 
-void engine_settle(struct engine *engine)
+static void send_what_is_owed(struct engine *engine)
 {
 	uint64_t deadline;
 
@@ -57,6 +57,16 @@ void engine_settle(struct engine *engine)
 		if (!moved)
 			sched_yield();
 	}
+}
+
+void engine_settle(struct engine *engine)
+{
+	struct qp *qp;
+
+	send_what_is_owed(engine);
+	if (engine->wire && engine->wire->link)
+		LIST_FOREACH(qp, &engine->wire->link->qps, link_entry)
+			reply_take_leave(qp);
 }
 
 void engine_fail(struct engine *engine)

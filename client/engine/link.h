@@ -54,6 +54,9 @@ struct link {
 	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold.
 	 */
 	uint32_t window_bytes;
+	/* On such a link: the reliable QPs with packets in flight, and how much they have. */
+	uint32_t flight_qps;
+	uint64_t flight_bytes;
 
 	struct sender_queue responders;
 	struct sender_queue requesters;

@@ -36,9 +36,11 @@ static void fail(struct qp *qp, const struct error *error)
 	qp_fail(qp, error->status);
 }
 
-static void refuse_for_now(struct qp *qp, uint8_t syndrome, uint8_t flags)
+static void refuse_for_now(struct qp *qp, const struct packet *packet, uint8_t syndrome,
+			   uint8_t flags)
 {
 	qp->responder.dropping = true;
+	qp->responder.stray_psn = packet->psn;
 	reply_acknowledge(qp, syndrome, flags, qp->header->rq_psn);
 }
 
@@ -56,14 +58,14 @@ static void conclude_reliably(struct qp *qp, const struct packet *packet, enum o
 		reply_to_duplicate(qp, packet);
 		break;
 	case OUT_OF_SEQUENCE:
-		refuse_for_now(qp, SYNDROME_SEQUENCE, 0);
+		refuse_for_now(qp, packet, SYNDROME_SEQUENCE, 0);
 		break;
 	case BUSY:
-		refuse_for_now(qp, SYNDROME_SEQUENCE, PACKET_BUSY);
+		refuse_for_now(qp, packet, SYNDROME_SEQUENCE, PACKET_BUSY);
 		break;
 	case NOT_READY:
 		qp_count(qp, COUNTER_SEND_RNR_ERR, 1);
-		refuse_for_now(qp, SYNDROME_RNR | qp->attr.min_rnr_timer, 0);
+		refuse_for_now(qp, packet, SYNDROME_RNR | qp->attr.min_rnr_timer, 0);
 		break;
 	default:
 		qp_count(qp, COUNTER_RESP_REMOTE_ACCESS_ERRORS, outcome == NO_ACCESS);

@@ -99,6 +99,7 @@ static void stop_requester(struct qp *qp)
 {
 	sender_dequeue(&qp->requester.sender);
 	timer_stop(&qp->engine->timers, &qp->requester.timer);
+	congestion_release(qp);
 }
 
 /* Once a CQ is full, the rest is discarded. */
@@ -120,6 +121,8 @@ static void enter_state(struct qp *qp, enum ibv_qp_state state)
 {
 	bool entered = qp->state != state;
 
+	if (state == IBV_QPS_ERR)
+		reply_take_leave(qp);
 	qp->state = state;
 	if (state != IBV_QPS_SQD)
 		qp->attr.sq_draining = false;
@@ -177,6 +180,7 @@ static void use_link(struct qp *qp, struct link *link)
 		return;
 	sender_dequeue(&qp->requester.sender);
 	sender_dequeue(&qp->responder.sender);
+	congestion_release(qp);
 	if (old) {
 		LIST_REMOVE(qp, link_entry);
 		link_put(old);
@@ -193,6 +197,7 @@ static void reset(struct qp *qp)
 
 	if (qp->responder.sender.queue)
 		engine_settle(qp->engine);
+	reply_take_leave(qp);
 	stop_requester(qp);
 	use_link(qp, NULL);
 	if (qp->state != IBV_QPS_RESET && qp->send_cq)
@@ -205,6 +210,8 @@ static void reset(struct qp *qp)
 	header->sq_psn = 0;
 	header->rq_psn = 0;
 	header->msn = 0;
+	header->send_window = 0;
+	header->rtt_us = 0;
 
 	free(qp->responder.answers);
 	qp->responder = (struct responder){ .sender.take_turn = reply_take_turn };
@@ -333,6 +340,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t
 	store_attributes(qp, attr, mask);
 	if (mask & IBV_QP_AV)
 		use_link(qp, link);
+	if (mask & (IBV_QP_AV | IBV_QP_SQ_PSN))
+		congestion_start(qp);
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS)
 		start_draining(qp, mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify);
 	else if (mask & IBV_QP_STATE)

@@ -2,8 +2,11 @@
 #ifndef CLIENT_ENGINE_QP_H
 #define CLIENT_ENGINE_QP_H
 
+#include "client/engine/congestion.h"
 #include "client/engine/cq.h"
+#include "client/engine/cuts.h"
 #include "client/engine/link.h"
+#include "client/engine/recovery.h"
 #include "client/engine/region.h"
 #include "client/engine/srq.h"
 #include "common/refusal.h"
@@ -43,6 +46,13 @@ struct requester {
 	uint32_t overdue_read;
 	/* Of a datagram to a group: the links below this number have had their copy. */
 	uint64_t next_link_id;
+
+	/* The rest is for a link that loses packets. */
+	struct congestion congestion;
+	struct recovery recovery;
+	struct cuts cuts;
+	/* While recovering: the latest answer that came out of turn, or else unacked_psn. */
+	uint32_t stray_psn;
 };
 
 /* A request that has a response of its own, kept so that a duplicate can be answered again. */
@@ -96,6 +106,12 @@ struct responder {
 	uint32_t answers_pending;
 	uint32_t answers_unsent;
 	uint32_t answers_end;
+
+	/* The rest is for a link that loses packets. While dropping: the latest PSN dropped. */
+	uint32_t stray_psn;
+	/* When the last ACK left, or 0 if there is none to repeat. */
+	uint64_t acked_at;
+	uint64_t next_cnp_at;
 };
 
 struct qp {
@@ -154,7 +170,9 @@ struct request_info {
 };
 
 enum {
-	REQUEST_OPCODES = 16
+	REQUEST_OPCODES = 16,
+	/* A long message asks for an ACK at least once in so many packets. */
+	ACK_REQUEST_INTERVAL = 16,
 };
 extern const struct request_info request_table[REQUEST_OPCODES];
 
@@ -171,6 +189,18 @@ static inline struct recv_wqe *qp_recv_at(const struct qp *qp, uint32_t index)
 static inline bool qp_is_reliable(const struct qp *qp)
 {
 	return qp->service == SERVICE_RC || qp->service == SERVICE_XRC;
+}
+
+/* Whether it is reliable, and its link loses packets. */
+static inline bool qp_is_windowed(const struct qp *qp)
+{
+	return qp->requester.congestion.window;
+}
+
+/* In nanoseconds. An attribute of 0 means that there is none. */
+static inline uint64_t qp_ack_timeout(const struct qp *qp)
+{
+	return UINT64_C(4096) << qp->attr.timeout;
 }
 
 /* In SQD the requests that were started go on, but no new one starts. */
@@ -290,6 +320,11 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 void requester_init(struct qp *qp);
 /* Sends whatever can be sent now. */
 void requester_run(struct qp *qp);
+/*
+ * Sends the oldest and the newest packet in flight again, and returns the PSNs that they use. The
+ * newest is left out if it is a long read, unless the probe is to be thorough.
+ */
+uint32_t requester_probe(struct qp *qp, bool thorough);
 enum turn datagram_take_turn(struct sender *sender);
 void datagram_expire(struct timer *timer);
 /*
@@ -316,6 +351,8 @@ void reply_to_request(struct qp *qp, const struct answer *answer);
 void reply_to_duplicate(struct qp *qp, const struct packet *packet);
 /* Sends pending answers now; false if some are left. */
 bool reply_catch_up(struct qp *qp);
+/* The QP is about to fall silent, and could not acknowledge a retry if its last ACK were lost. */
+void reply_take_leave(struct qp *qp);
 enum turn reply_take_turn(struct sender *sender);
 
 /* deliver.c: checks a packet from a link, and hands it to its QP. */

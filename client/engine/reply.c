@@ -5,6 +5,15 @@
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
 
+enum {
+	/* How many turns a request may wait for earlier answers on a wire. */
+	CATCH_UP_TURNS = 64,
+	LAST_ACK_REPEATS = 4,
+};
+
+/* A peer that lacked an ACK for this long would have asked again. */
+#define ACK_IN_DOUBT_TIME (250 * NSEC_PER_MSEC)
+
 static const uint8_t read_responses[TRAIT_ONLY + 1] = {
 	[0] = OP_READ_RESPONSE_MIDDLE,
 	[TRAIT_FIRST] = OP_READ_RESPONSE_FIRST,
@@ -167,10 +176,50 @@ static enum turn send_answers(struct qp *qp)
 	return TURN_DONE;
 }
 
+/*
+ * A wire cannot say that a NAK means busy, so there the answers go at once if they can. If they
+ * cannot, the NAK comes behind them, when their arrival has just restored the peer's retries.
+ */
 bool reply_catch_up(struct qp *qp)
 {
-	send_answers(qp);
+	int turns = qp_is_windowed(qp) ? CATCH_UP_TURNS : 1;
+
+	while (turns && send_answers(qp) == TURN_OVER)
+		turns--;
 	return qp->responder.answers_unsent == qp->responder.answers_end;
+}
+
+static inline bool send_acknowledgement(struct qp *qp)
+{
+	const struct responder *responder = &qp->responder;
+	struct packet packet = response(qp, OP_ACKNOWLEDGE, responder->ack_psn, qp->header->msn);
+	struct ring_space space;
+
+	if (unlikely(!link_reserve(qp->link, packet.opcode, 0, &space)))
+		return false;
+	packet.syndrome = responder->ack_syndrome;
+	packet.flags = responder->ack_flags;
+	qp_transmit(qp, qp->link, &space, &packet);
+	return true;
+}
+
+void reply_take_leave(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+
+	/* An ACK that is still waiting leaves in its turn, and is repeated when the QP goes. */
+	if (!responder->acked_at || responder->ack_pending || !qp->link)
+		return;
+	if (responder->ack_syndrome == SYNDROME_ACK &&
+	    qp->engine->hooks->now() - responder->acked_at < ACK_IN_DOUBT_TIME) {
+		/* Each goes by itself, or they could all be lost in one bundle. */
+		for (int i = 0; i < LAST_ACK_REPEATS; i++) {
+			engine_wake_others(qp->engine);
+			send_acknowledgement(qp);
+		}
+		engine_wake_others(qp->engine);
+	}
+	responder->acked_at = 0;
 }
 
 enum turn reply_take_turn(struct sender *sender)
@@ -178,20 +227,16 @@ enum turn reply_take_turn(struct sender *sender)
 	struct qp *qp = container_of(sender, struct qp, responder.sender);
 	struct responder *responder = &qp->responder;
 	enum turn turn = send_answers(qp);
-	struct ring_space space;
-	struct packet packet;
 
 	if (turn != TURN_DONE || !responder->ack_pending)
 		return turn;
-	if (unlikely(!link_reserve(qp->link, qp->service | OP_ACKNOWLEDGE, 0, &space))) {
+	if (unlikely(!send_acknowledgement(qp))) {
 		qp_count(qp, COUNTER_ACK_DEFERRED, !responder->ack_deferred);
 		responder->ack_deferred = true;
 		return TURN_NO_ROOM;
 	}
-	packet = response(qp, OP_ACKNOWLEDGE, responder->ack_psn, qp->header->msn);
-	packet.syndrome = responder->ack_syndrome;
-	packet.flags = responder->ack_flags;
-	qp_transmit(qp, qp->link, &space, &packet);
+	if (unlikely(qp_is_windowed(qp)))
+		responder->acked_at = qp->engine->hooks->now();
 	responder->ack_pending = false;
 	responder->ack_deferred = false;
 	return TURN_DONE;

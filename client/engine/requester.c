@@ -3,9 +3,12 @@
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
 
-/* On a wire the window would close without acknowledgements in mid-message. */
 enum {
-	ACK_REQUEST_INTERVAL = 16
+	/* What sending returns in place of a length. */
+	NO_ROOM = -1,
+	WINDOW_CLOSED = -2,
+	/* The most that one request asks for on a link that loses packets. */
+	READ_PART_MAX = 256 << 10,
 };
 
 bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,
@@ -152,35 +155,24 @@ static bool fill_payload(const struct qp *qp, const struct send_wqe *wqe, uint32
 	return requester_gather(qp, wqe, offset, to, length);
 }
 
-static uint8_t packet_flags(const struct qp *qp, const struct send_wqe *wqe, bool last,
-			    uint32_t count)
-{
-	uint8_t flags = last && wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0;
-
-	if (qp->service != SERVICE_UC &&
-	    (last || qp->requester.psn % ACK_REQUEST_INTERVAL + count >= ACK_REQUEST_INTERVAL))
-		flags |= PACKET_ACK_REQUEST;
-	return flags;
-}
-
-/* Sends the packet at the requester's PSN, and returns its length; -1 if there is no room. */
-static int send_packet(struct qp *qp, struct send_wqe *wqe)
+/* Sends the packet that uses `count` PSNs from psn, and returns its length or NO_ROOM. */
+__attribute__((always_inline)) static inline int transmit(struct qp *qp, struct send_wqe *wqe,
+							  uint32_t psn, uint32_t count, bool ask)
 {
 	const struct request_info *info = &request_table[wqe->opcode];
-	struct requester *requester = &qp->requester;
-	uint32_t done = requester->psn - wqe->first_psn;
+	uint32_t done = psn - wqe->first_psn;
 	uint32_t offset = done << qp->mtu_order;
 	uint32_t left = wqe->length - offset;
 	uint32_t length = payload_length(qp, info->traits, left);
-	bool last = info->traits & TRAIT_ANSWERED || length == left;
-	uint32_t count = last ? wqe->psn_count - done : length >> qp->mtu_order;
+	bool last = done + count == wqe->psn_count;
 	unsigned int position = (offset ? 0 : TRAIT_FIRST) | (last ? TRAIT_LAST : 0);
 	struct packet packet = {
 		.opcode = qp->service | info->operations[position],
-		.flags = packet_flags(qp, wqe, last, count),
+		.flags = (last && wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0) |
+			 (ask ? PACKET_ACK_REQUEST : 0),
 		.mtu_order = qp->mtu_order,
 		.qpn = qp->attr.dest_qp_num,
-		.psn = requester->psn & PSN_MASK,
+		.psn = psn & PSN_MASK,
 		.length = length,
 		.immediate = wqe->immediate,
 		.srqn = wqe->remote.srqn,
@@ -188,7 +180,7 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 	struct ring_space space;
 
 	if (!link_reserve(qp->link, packet.opcode, length, &space))
-		return -1;
+		return NO_ROOM;
 	if (unlikely(!fill_payload(qp, wqe, offset, space.payload, length))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return 0;
@@ -196,12 +188,146 @@ static int send_packet(struct qp *qp, struct send_wqe *wqe)
 	if (!(info->traits & TRAIT_SEND)) {
 		packet.remote.address = wqe->remote.address + offset;
 		packet.remote.key = wqe->remote.key;
-		packet.remote.length = left;
+		packet.remote.length = unlikely(info->traits & TRAIT_READ) && !last
+					       ? count << qp->mtu_order
+					       : left;
 	}
 	qp_transmit(qp, qp->link, &space, &packet);
+	return (int)length;
+}
+
+static uint32_t psns_left(const struct send_wqe *wqe, uint32_t psn)
+{
+	return wqe->first_psn + wqe->psn_count - psn;
+}
+
+/* Sends the packet at the requester's PSN. */
+static int send_packet(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t left = psns_left(wqe, requester->psn);
+	uint32_t count = request_table[wqe->opcode].traits & TRAIT_ANSWERED
+				 ? left
+				 : MIN(left, qp_segment_size(qp) >> qp->mtu_order);
+	bool ask = qp->service != SERVICE_UC &&
+		   (count == left ||
+		    requester->psn % ACK_REQUEST_INTERVAL + count >= ACK_REQUEST_INTERVAL);
+	int length = transmit(qp, wqe, requester->psn, count, ask);
+
+	if (unlikely(length < 0 || wqe->status != IBV_WC_SUCCESS))
+		return length;
 	requester->link_written = qp->link->ring.written;
 	note_sent(qp, wqe, count);
-	return (int)length;
+	return length;
+}
+
+static bool is_read(const struct send_wqe *wqe)
+{
+	return request_table[wqe->opcode].traits & TRAIT_READ;
+}
+
+/* With a window, only a read's packet uses more than one PSN. */
+static uint32_t psns_of_packet(const struct qp *qp, const struct send_wqe *wqe, uint32_t psn)
+{
+	return is_read(wqe) ? cuts_span(&qp->requester.cuts, psn, psns_left(wqe, psn)) : 1;
+}
+
+/* The PSNs of a read's next new request: half a window, if another request may overlap it. */
+static uint32_t read_part(const struct qp *qp, uint32_t limit)
+{
+	uint32_t part = qp->attr.max_rd_atomic > 1 ? (limit + 1) / 2 : limit;
+
+	return MIN(part, (uint32_t)READ_PART_MAX >> qp->mtu_order);
+}
+
+/* Each part of a read takes one of the responder's records. */
+static bool may_ask_for_answer(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	return !requester->cuts.count ||
+	       (requester->cuts.count < CUTS_MAX &&
+		requester->answers_due + requester->cuts.count <= qp->attr.max_rd_atomic);
+}
+
+__attribute__((noinline)) static int send_within_window(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	bool answered = request_table[wqe->opcode].traits & TRAIT_ANSWERED;
+	uint32_t psn = requester->psn;
+	uint32_t limit = congestion_limit(qp);
+	uint32_t left = psns_left(wqe, psn);
+	uint32_t count = psns_of_packet(qp, wqe, psn);
+	bool new_question = answered && psn == requester->unsent_psn;
+	bool ask = answered || count == left || congestion_wants_ack(qp, limit);
+	int length;
+
+	if (new_question)
+		count = MIN(count, read_part(qp, limit));
+	if (!congestion_admits(qp, limit, count) || (new_question && !may_ask_for_answer(qp)))
+		return WINDOW_CLOSED;
+	length = transmit(qp, wqe, psn, count, ask);
+	if (length < 0 || wqe->status != IBV_WC_SUCCESS)
+		return length;
+	if (new_question && count < left)
+		requester->cuts.psns[requester->cuts.count++] = psn + count;
+	recovery_sending(qp, psn, ask);
+	note_sent(qp, wqe, count);
+	congestion_sent(qp, ask);
+	return length;
+}
+
+/* The request that a PSN in flight belongs to. */
+static struct send_wqe *request_at(const struct qp *qp, uint32_t psn)
+{
+	uint32_t index = index_get(&qp->header->sq.cidx);
+
+	while (psn - qp_send_at(qp, index)->first_psn >= qp_send_at(qp, index)->psn_count)
+		index++;
+	return qp_send_at(qp, index);
+}
+
+/* Where the packet begins that a PSN in flight belongs to. */
+static uint32_t start_of_packet(const struct qp *qp, const struct send_wqe *wqe, uint32_t psn)
+{
+	uint32_t oldest = qp->requester.unacked_psn;
+	uint32_t start = oldest - wqe->first_psn < wqe->psn_count ? oldest : wqe->first_psn;
+
+	if (!is_read(wqe))
+		return psn;
+	while (psn - start >= psns_of_packet(qp, wqe, start))
+		start += psns_of_packet(qp, wqe, start);
+	return start;
+}
+
+/* Returns the PSNs that the packet uses, or 0 if it did not go. */
+static uint32_t send_again(struct qp *qp, struct send_wqe *wqe, uint32_t psn)
+{
+	uint32_t count = psns_of_packet(qp, wqe, psn);
+
+	if (wqe->status != IBV_WC_SUCCESS || transmit(qp, wqe, psn, count, true) < 0)
+		return 0;
+	return count;
+}
+
+uint32_t requester_probe(struct qp *qp, bool thorough)
+{
+	uint32_t oldest = qp->requester.unacked_psn;
+	uint32_t newest = qp->requester.psn - 1;
+	struct send_wqe *wqe;
+	uint32_t count;
+
+	if (qp->requester.psn == oldest)
+		return 0;
+	count = send_again(qp, request_at(qp, oldest), oldest);
+	wqe = request_at(qp, newest);
+	newest = start_of_packet(qp, wqe, newest);
+	if (newest != oldest &&
+	    (thorough || psns_of_packet(qp, wqe, newest) <= CONGESTION_WINDOW_MIN))
+		count += send_again(qp, wqe, newest);
+	/* The program may have withdrawn the memory. */
+	completer_retire(qp);
+	return count;
 }
 
 /* The request to send from next, or NULL. */
@@ -241,9 +367,10 @@ static enum turn send_some(struct qp *qp)
 			packets--;
 			continue;
 		}
-		length = send_packet(qp, wqe);
+		length = unlikely(qp_is_windowed(qp)) ? send_within_window(qp, wqe)
+						      : send_packet(qp, wqe);
 		if (length < 0)
-			return TURN_NO_ROOM;
+			return length == NO_ROOM ? TURN_NO_ROOM : TURN_DONE;
 		bytes += length;
 	}
 	return next_request(qp) ? TURN_OVER : TURN_DONE;
@@ -260,7 +387,9 @@ static enum turn take_turn(struct sender *sender)
 	completer_retire(qp);
 	if (!qp_may_transmit(qp))
 		return TURN_DONE;
-	if (qp_is_reliable(qp) && !qp->requester.timer.deadline)
+	if (unlikely(qp_is_windowed(qp)))
+		recovery_watch(qp);
+	else if (qp_is_reliable(qp) && !qp->requester.timer.deadline)
 		completer_start_timer(qp);
 	return turn;
 }

@@ -3,10 +3,20 @@
 
 static enum outcome check_reliable_psn(struct request *request, uint32_t distance)
 {
+	struct responder *responder = request->responder;
+	const struct qp *qp = request->qp;
+	bool started_over;
+
 	if (distance >= PSN_WINDOW)
 		return DUPLICATE;
-	/* One NAK for each gap. */
-	return request->responder->dropping ? DROPPED : OUT_OF_SEQUENCE;
+	if (!responder->dropping)
+		return OUT_OF_SEQUENCE;
+	/* One NAK for each gap; on a wire, one for each time that the peer tries to fill it. */
+	started_over = distance <= psn_distance(qp->header->rq_psn, responder->stray_psn);
+	responder->stray_psn = request->packet->psn;
+	if (responder->ack_pending && responder->ack_syndrome != SYNDROME_ACK)
+		return DROPPED;
+	return started_over && qp_is_windowed(qp) ? OUT_OF_SEQUENCE : DROPPED;
 }
 
 /* What is missing will never come, so the open message is lost; any new one may begin. */
@@ -216,7 +226,9 @@ void responder_receive(struct qp *qp, const struct packet *packet, const char *p
 	};
 	enum outcome outcome = GO_ON;
 
-	/* Unrolled, the checks become direct calls and are inlined. */
+	if (unlikely(packet->flags & PACKET_CONGESTED))
+		congestion_marked(qp, packet);
+		/* Unrolled, the checks become direct calls and are inlined. */
 #pragma GCC unroll 16
 	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
 		outcome = checks[i](&request);

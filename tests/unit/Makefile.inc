@@ -53,6 +53,11 @@ tests_unit_test_engine_model_SOURCES = tests/unit/test_engine_model.c tests/unit
 	tests/unit/lossy_link.h $(engine_fixture)
 tests_unit_test_engine_model_LDADD = $(engine_test_libs)
 
+check_PROGRAMS += tests/unit/test_engine_congestion
+tests_unit_test_engine_congestion_SOURCES = tests/unit/test_engine_congestion.c \
+	tests/unit/bottleneck.c tests/unit/bottleneck.h $(engine_fixture)
+tests_unit_test_engine_congestion_LDADD = $(engine_test_libs)
+
 check_PROGRAMS += tests/unit/test_engine_errors
 tests_unit_test_engine_errors_SOURCES = tests/unit/test_engine_errors.c tests/unit/scripted_peer.c \
 	tests/unit/scripted_peer.h $(engine_fixture)

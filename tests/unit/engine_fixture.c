@@ -229,6 +229,13 @@ void host_connect(struct host *host, uint32_t psn)
 	qp_modify(qp, &attr, mask, qp->generation, link_of(host));
 }
 
+void host_connect_windowed(struct host *host, uint32_t psn, uint32_t window_bytes)
+{
+	link_of(host)->window_bytes = window_bytes;
+	host_connect(host, psn);
+	host_modify(host, (struct ibv_qp_attr){ .timeout = 14 }, IBV_QP_TIMEOUT);
+}
+
 void host_modify(struct host *host, struct ibv_qp_attr attr, int mask)
 {
 	assert_int_equal(qp_prepare_modify(&host->qp, &attr, mask), 0);

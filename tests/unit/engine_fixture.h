@@ -50,6 +50,8 @@ void host_destroy(struct host *host);
 void host_attach_link(struct host *host, uint32_t segment);
 /* Takes the QP to RTS, from whatever state, with psn as the first in both directions. */
 void host_connect(struct host *host, uint32_t psn);
+/* The same on a link that is known to lose packets, and with the usual ACK timeout of 67 ms. */
+void host_connect_windowed(struct host *host, uint32_t psn, uint32_t window_bytes);
 void host_modify(struct host *host, struct ibv_qp_attr attr, int mask);
 /* Binds a window without a request, and returns its new key. */
 uint32_t host_bind(struct host *host, unsigned int window, uint32_t offset, uint32_t length,

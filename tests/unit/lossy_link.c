@@ -11,7 +11,11 @@ void lossy_join(struct lossy_link *link, struct host *a, struct host *b, uint32_
 	link->directions[1] = (struct direction){ .from = b, .to = a };
 	for (int side = 0; side < 2; side++) {
 		host_attach_link(link->directions[side].from, segment);
-		host_connect(link->directions[side].from, FIRST_PSN);
+		if (link->window_bytes)
+			host_connect_windowed(link->directions[side].from, FIRST_PSN,
+					      link->window_bytes);
+		else
+			host_connect(link->directions[side].from, FIRST_PSN);
 	}
 }
 

@@ -24,6 +24,8 @@ struct flight {
 struct lossy_link {
 	struct weather weather;
 	uint64_t seed;
+	/* If not 0, the hosts know that the link loses packets. */
+	uint32_t window_bytes;
 	struct direction {
 		struct host *from;
 		struct host *to;

@@ -12,6 +12,7 @@ enum {
 	LENGTH_MAX = CELL - ATOMIC_SIZE,
 	REQUESTS = 1500,
 	STEPS_MAX = 2000000,
+	WINDOW_BYTES = 64 << 10,
 };
 
 struct operation {
@@ -241,12 +242,18 @@ static void check_totals(const struct model *model)
 	uint32_t local = counts[IBV_WR_BIND_MW] + counts[IBV_WR_LOCAL_INV];
 
 	assert_int_equal(model->completed, REQUESTS);
-	assert_int_equal(model->server->qp.header->msn, REQUESTS - local);
+	/* Each part of a read is a message to the responder. */
+	assert_in_range(served[COUNTER_RX_READ_REQUESTS], counts[IBV_WR_RDMA_READ],
+			counts[IBV_WR_RDMA_READ] *
+				(model->link.window_bytes ? CELL / HOST_MTU : 1));
+	assert_int_equal(model->server->qp.header->msn - served[COUNTER_RX_READ_REQUESTS],
+			 REQUESTS - local - counts[IBV_WR_RDMA_READ]);
+	if (model->link.window_bytes)
+		assert_int_equal(model->client->counters[COUNTER_LOCAL_ACK_TIMEOUT_ERR], 0);
 	assert_memory_equal(model->server->memory + WORD, &model->word, ATOMIC_SIZE);
 	assert_int_equal(served[COUNTER_RX_WRITE_REQUESTS],
 			 counts[IBV_WR_RDMA_WRITE] + counts[IBV_WR_RDMA_WRITE_WITH_IMM] +
 				 counts[IBV_WR_ATOMIC_WRITE]);
-	assert_int_equal(served[COUNTER_RX_READ_REQUESTS], counts[IBV_WR_RDMA_READ]);
 	assert_int_equal(served[COUNTER_RX_ATOMIC_REQUESTS],
 			 counts[IBV_WR_ATOMIC_CMP_AND_SWP] + counts[IBV_WR_ATOMIC_FETCH_AND_ADD]);
 	/* A window's version goes up by two as it is made, and with each change. */
@@ -258,12 +265,12 @@ static void check_totals(const struct model *model)
 }
 
 static void run_model(struct weather weather, struct host *client, struct host *server,
-		      uint32_t segment, uint64_t seed)
+		      uint32_t segment, uint32_t window_bytes, uint64_t seed)
 {
 	static struct model model;
 
 	model = (struct model){
-		.link = { .weather = weather, .seed = seed },
+		.link = { .weather = weather, .seed = seed, .window_bytes = window_bytes },
 		.client = client,
 		.server = server,
 		.window = { .rkey = client->windows[0].region.key, .type = IBV_MW_TYPE_2 },
@@ -275,14 +282,26 @@ static void run_model(struct weather weather, struct host *client, struct host *
 	lossy_finish(&model.link);
 }
 
+static void run_transports(struct weather weather, uint32_t segment, uint32_t window_bytes)
+{
+	run_model(weather, host_create(), host_create(), segment, window_bytes, 1);
+	run_model(weather, host_create(), host_create_as(IBV_QPT_RC, true), segment, window_bytes,
+		  2);
+	run_model(weather, host_create_as(IBV_QPT_XRC_SEND, false),
+		  host_create_as(IBV_QPT_XRC_RECV, true), segment, window_bytes, 3);
+}
+
 static void run_models(struct weather weather)
 {
-	for (uint32_t segment = HOST_MTU; segment <= 4 * HOST_MTU; segment *= 4) {
-		run_model(weather, host_create(), host_create(), segment, 1);
-		run_model(weather, host_create(), host_create_as(IBV_QPT_RC, true), segment, 2);
-		run_model(weather, host_create_as(IBV_QPT_XRC_SEND, false),
-			  host_create_as(IBV_QPT_XRC_RECV, true), segment, 3);
-	}
+	run_transports(weather, HOST_MTU, 0);
+	run_transports(weather, 4 * HOST_MTU, 0);
+	run_transports(weather, HOST_MTU, WINDOW_BYTES);
+}
+
+static void each_request_takes_effect_once_despite_heavy_loss_on_a_wire(void **state)
+{
+	(void)state;
+	run_transports((struct weather){ .drop = 10 }, HOST_MTU, WINDOW_BYTES);
 }
 
 static void each_request_takes_effect_once_on_a_clean_link(void **state)
@@ -406,6 +425,7 @@ int main(void)
 		cmocka_unit_test(each_request_takes_effect_once_despite_loss),
 		cmocka_unit_test(each_request_takes_effect_once_despite_duplicates_and_delays),
 		cmocka_unit_test(each_request_takes_effect_once_despite_everything),
+		cmocka_unit_test(each_request_takes_effect_once_despite_heavy_loss_on_a_wire),
 		cmocka_unit_test(a_uc_message_arrives_whole_or_not_at_all),
 	};
 
