@@ -1,0 +1,395 @@
+"""Both ways in, seen from a context's own sockets. Neither reads more of a frame than its QPN."""
+
+import errno
+import json
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+from contextlib import ExitStack, closing
+from ipaddress import IPv6Address
+
+import pytest
+
+from support import CURRENT_USER, User, ordinary_user, without_tcx
+from support.hosts import ROCE_PORT
+from support.netlink import Context
+from support.process import NOBODY
+from support.wait import wait_until
+
+UDP_SEGMENT, IP_MTU_DISCOVER = 103, 10
+UD = 4
+MULTICAST_QPN = 0xFFFFFF
+# Source, destination, source port, id; frame size, flow label, traffic class, hop limit.
+RELAY_HEADER = struct.Struct("=16s16sHH4xIIBB6x")
+DROPS = ("malformed", "unknown_qp", "wrong_address", "socket_full", "port_full")
+
+CAPABILITIES = "-all,+bpf,+net_admin"
+SERVICE = User(
+    NOBODY,
+    NOBODY,
+    ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+    + (f"--inh-caps={CAPABILITIES}", f"--ambient-caps={CAPABILITIES}", "--"),
+)
+OLD_KERNEL = User(NOBODY, NOBODY, (sys.executable, "-IS", without_tcx.__file__, *SERVICE.launcher))
+# Who runs the daemon, and what it then picks.
+USERS = {"tcx": SERVICE, "filter": OLD_KERNEL, "relay": ordinary_user()}
+REASONS = {
+    "tcx": "the BPF program is attached",
+    "filter": "the BPF program is attached as a filter",
+    "relay": "the BPF program needs CAP_BPF and CAP_NET_ADMIN",
+}
+
+
+def frame(qpn, size=64, fill=0):
+    return struct.pack("!II", 0x0400FFFF, qpn).ljust(size, bytes([fill]))[:size]
+
+
+def gid(address):
+    return IPv6Address(address if ":" in address else f"::ffff:{address}")
+
+
+class Owner(Context):
+    """A context with one QP, and its two sockets."""
+
+    def __init__(self, host):
+        with host.entered():
+            super().__init__(host.daemon.socket)
+        self.udp, self.relay = (socket.socket(fileno=os.dup(fd)) for fd in self.fds[2:])
+        self.qpn = self.create_qp(qp_type=UD)["lqpn"]
+
+    def close(self):
+        self.udp.close()
+        self.relay.close()
+        super().close()
+
+    def readable(self, timeout=0):
+        return select.select([self.udp, self.relay], [], [], timeout)[0]
+
+    def take(self, count=1):
+        """The way that they all took, and the next frames."""
+        ways, frames = set(), []
+        while len(frames) < count:
+            source, *_ = self.readable(15)
+            data = source.recv(1 << 17)
+            ways.add("tc" if source is self.udp else "relay")
+            if source is self.udp:
+                frames.append(data)
+                continue
+            self.header = RELAY_HEADER.unpack_from(data)
+            size = self.header[4]
+            frames += (data[at : at + size] for at in range(RELAY_HEADER.size, len(data), size))
+        (way,) = ways
+        return way, frames
+
+
+class Scene:
+    """A host with a daemon, and one that sends to it."""
+
+    def __init__(self, network, stack, kind):
+        self.network, self.stack, self.kind = network, stack, kind
+        self.way = "relay" if kind == "relay" else "tc"
+        self.host = network.add_host(user=USERS[kind])
+        self.far = network.add_host(daemon=False)
+        self.sender = self.socket_on(self.far)
+
+    def socket_on(self, host):
+        with host.entered():
+            made = self.stack.enter_context(socket.socket(socket.AF_INET6, socket.SOCK_DGRAM))
+        made.settimeout(15)
+        return made
+
+    def owner(self):
+        return self.stack.enter_context(closing(Owner(self.host)))
+
+    def send(self, *frames, to=None, port=ROCE_PORT):
+        """Several frames go as one bundle."""
+        bundle = [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", len(frames[0])))]
+        address = (str(gid(to or self.host.ipv4)), port)
+        self.sender.sendmsg(frames, bundle if frames[1:] else [], 0, address)
+
+    def show(self, *words):
+        return self.host.daemon.json(*words, user=CURRENT_USER)
+
+    def device(self):
+        return self.show("dev", "show")[0]
+
+    def flow(self, owner):
+        return self.show("-d", "flow", "show", "lqpn", owner.qpn)[0]
+
+    def drops(self):
+        (counters,) = self.show("stat", "show", "usnic0")
+        return {cause: count for cause in DROPS if (count := counters[f"drop_{cause}"])}
+
+    def expect_drops(self, **wanted):
+        wait_until(lambda: sum(self.drops().values()) >= sum(wanted.values()), "the drops")
+        assert self.drops() == wanted
+
+    def filters(self):
+        listing = self.host.run("tc", "-j", "filter", "show", "dev", "eth0", "ingress").stdout
+        return [entry for entry in json.loads(listing) if "options" in entry]
+
+
+@pytest.fixture
+def scene(request, network):
+    with ExitStack() as stack:
+        yield Scene(network, stack, request.param)
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("scene", kinds, indirect=True)
+
+
+@on(*USERS)
+def test_frames_reach_their_owner_alone_and_are_counted(scene):
+    device = scene.device()
+    assert (device["steering"], device["way_in"]) == ("auto", scene.way)
+    assert device["way_in_reason"].startswith(REASONS[scene.kind])
+    first, second = scene.owner(), scene.owner()
+
+    for address in scene.host.ipv4, scene.host.ipv6:
+        scene.send(frame(first.qpn), to=address)
+        assert first.take() == (scene.way, [frame(first.qpn)])
+        bundle = [frame(first.qpn, 1000, fill) for fill in range(59)] + [frame(first.qpn, 16)]
+        scene.send(*bundle, to=address)
+        assert first.take(60) == (scene.way, bundle)
+    flow = scene.flow(first)
+    totals = (122, 2 * (64 + 59016))
+    assert (flow["packets"], flow["bytes"]) == totals
+    assert (flow[f"{scene.way}_packets"], flow[f"{scene.way}_bytes"]) == totals
+    assert scene.flow(second)["packets"] == 0 and not second.readable()
+
+    # Wherever the stranger is in a bundle, the relay sorts it out.
+    for place in 0, 1, 31, 63:
+        bundle = [frame(second.qpn if i == place else first.qpn, fill=i) for i in range(64)]
+        scene.send(*bundle)
+        assert second.take() == ("relay", [bundle.pop(place)])
+        assert first.take(63) == ("relay", bundle)
+
+    # So it does with what comes in fragments.
+    scene.sender.setsockopt(socket.SOL_IP, IP_MTU_DISCOVER, 0)
+    scene.sender.setsockopt(socket.SOL_IP, socket.IP_TOS, 0x6B)
+    scene.sender.setsockopt(socket.SOL_IP, socket.IP_TTL, 9)
+    scene.sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_TCLASS, 0x6B)
+    scene.sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS, 9)
+    for family in 4, 6:
+        ends = scene.far.address(family), scene.host.address(family)
+        scene.send(frame(second.qpn, 9000), to=ends[1])
+        assert second.take() == ("relay", [frame(second.qpn, 9000)])
+        assert second.header[:2] == tuple(gid(end).packed for end in ends)
+        assert second.header[2] == scene.sender.getsockname()[1]
+        assert second.header[6:] == (0x6B, 9)
+    assert scene.drops() == {}
+
+
+@on("tcx", "relay")
+def test_what_has_no_owner_is_dropped_by_cause(scene):
+    owner = scene.owner()
+    gone = owner.create_qp()["lqpn"]
+    owner.call("qp_del", lqpn=gone)
+    # An address of the host, but not of the interface.
+    scene.host.ip("address add 203.0.113.1/32 dev lo")
+    scene.far.ip(f"route add 203.0.113.1 via {scene.host.ipv4}")
+    scene.sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+
+    for size in 0, 7, 15:
+        scene.send(frame(owner.qpn, size))
+    for qpn in 0, gone, MULTICAST_QPN:
+        scene.send(frame(qpn))
+    for address in "203.0.113.1", "198.51.100.255", "224.0.0.1":
+        scene.send(frame(owner.qpn), to=address)
+    scene.send(frame(owner.qpn), port=owner.udp.getsockname()[1])
+    scene.send(frame(owner.qpn, fill=1), frame(owner.qpn, 15))
+    assert owner.take() == ("relay", [frame(owner.qpn, fill=1)])
+    scene.expect_drops(malformed=4, unknown_qp=3, wrong_address=3)
+    assert not owner.readable()
+
+
+@on("tcx", "relay")
+def test_a_client_cannot_take_anothers_frames(scene):
+    owner, other = scene.owner(), scene.owner()
+    for port in ROCE_PORT, owner.udp.getsockname()[1]:
+        rival = scene.socket_on(scene.host)
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        with pytest.raises(OSError) as caught:
+            rival.bind(("::", port))
+        assert caught.value.errno == errno.EADDRINUSE
+    with pytest.raises(BrokenPipeError):
+        other.relay.send(b"the daemon reads nothing here")
+
+    other.udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    other.udp.connect((str(gid(scene.far.ipv4)), ROCE_PORT))
+    scene.send(frame(owner.qpn))
+    assert owner.take() == (scene.way, [frame(owner.qpn)])
+    assert not other.readable()
+
+    # A socket that outlasts its context gets nothing more.
+    other.socket.close()
+    wait_until(lambda: len(owner.dump("ctx")) == 1, "the context's end")
+    scene.send(frame(other.qpn))
+    scene.expect_drops(unknown_qp=1)
+    assert other.readable() == [other.relay] and other.relay.recv(1) == b""
+
+
+@on("relay")
+def test_a_client_that_does_not_read_holds_up_nobody(scene):
+    stuck, owner = scene.owner(), scene.owner()
+    sent = 0
+    # Up to 8 MiB fit, if the system allows that much.
+    for _ in range(200):
+        scene.send(*[frame(stuck.qpn, 4000)] * 15)
+        scene.send(frame(owner.qpn))
+        assert owner.take() == ("relay", [frame(owner.qpn)])
+        sent += 15
+    passed = scene.flow(stuck)["packets"]
+    assert 0 < passed < sent and scene.drops() == {"socket_full": sent - passed}
+
+    scene.host.daemon.process.send_signal(signal.SIGSTOP)
+    for _ in range(200):
+        scene.send(*[frame(stuck.qpn, 4000)] * 15)
+    scene.host.daemon.process.send_signal(signal.SIGCONT)
+    # The kernel tells of its drops with the next datagram that it takes.
+    wait_until(lambda: scene.send(frame(stuck.qpn)) or "port_full" in scene.drops(), "the count")
+
+
+@on("tcx")
+def test_multicast_goes_once_to_each_context_with_a_member(scene):
+    twice, once, outsider = scene.owner(), scene.owner(), scene.owner()
+    members = (twice, twice.qpn), (twice, twice.create_qp(qp_type=UD)["lqpn"]), (once, once.qpn)
+    # More groups than one socket may join.
+    groups = [f"239.1.1.{last}" for last in range(1, 31)] + ["ff0e::4791"]
+    for group in groups:
+        for context, qpn in members:
+            context.call("qp_attach", lqpn=qpn, mgid=gid(group).packed)
+    for group in groups:
+        scene.send(frame(MULTICAST_QPN), to=group)
+        for context in twice, once:
+            assert context.take() == ("relay", [frame(MULTICAST_QPN)])
+            assert context.header[1] == gid(group).packed
+    scene.send(frame(once.qpn), to=groups[0])
+    scene.expect_drops(wrong_address=1)
+    assert not any(context.readable() for context in (twice, once, outsider))
+
+
+@on("tcx", "filter")
+def test_the_program_needs_no_daemon_and_leaves_other_filters_be(scene):
+    host, owner = scene.host, scene.owner()
+    host.run("tc", "qdisc", "replace", "dev", "eth0", "clsact")
+    # One is before a filter of ours, and one after. Each counts, and lets the next run.
+    host.ip(f"link add tap up type veth peer name tap netns {scene.network.switch.pid}")
+    scene.network.switch.ip("link set tap up")
+    counter = f"protocol ip u32 match ip dport {ROCE_PORT} 0xffff".split()
+    counter += "action mirred egress mirror dev tap continue".split()
+    for priority in 1, 9000:
+        host.run("tc", "filter", "add", "dev", "eth0", "ingress", "pref", priority, *counter)
+
+    def counted():
+        listing = host.run("tc", "-j", "-s", "actions", "list", "action", "mirred").stdout
+        actions = [action for part in json.loads(listing) for action in part.get("actions", [])]
+        return [action["stats"]["packets"] for action in actions]
+
+    def ours():
+        return [entry for entry in scene.filters() if entry["kind"] == "bpf"]
+
+    host.daemon.process.send_signal(signal.SIGSTOP)
+    scene.send(frame(owner.qpn))
+    taken = owner.take()
+    host.daemon.process.send_signal(signal.SIGCONT)
+    assert taken == ("tc", [frame(owner.qpn)]) and counted() == [1, 1]
+
+    # What a killed daemon leaves steers nothing, even past a successor that cannot remove it.
+    host.daemon.kill()
+    assert len(ours()) == (scene.kind == "filter")
+    host.start_daemon(user=ordinary_user())
+    scene.send(frame(owner.qpn))
+    scene.expect_drops(unknown_qp=1)
+    assert owner.udp not in owner.readable()
+    host.daemon.stop()
+
+    host.start_daemon("relay")
+    assert scene.device()["way_in_reason"] == "steering is set to relay" and not ours()
+    host.daemon.stop()
+    host.start_daemon("tc", user=USERS[scene.kind]).stop()
+    assert not ours() and counted() == [2, 2]
+
+
+@on(*USERS)
+def test_the_way_in_follows_the_interface(scene):
+    host, owner = scene.host, scene.owner()
+    host.ip("link del eth0")
+    wait_until(lambda: "way_in" not in scene.device(), "the interface's absence")
+    assert scene.device()["way_in_reason"] == "the interface is not there"
+    host.plug()
+    host.ip("address add 198.51.100.77/24 dev eth0")
+    wait_until(lambda: "100.77" in str(scene.show("-d", "dev", "show")), "the new address")
+    for address in host.ipv4, "198.51.100.77":
+        scene.send(frame(owner.qpn), to=address)
+        assert owner.take() == (scene.way, [frame(owner.qpn)])
+
+    host.ip("address del 198.51.100.77/24 dev eth0", "address add 198.51.100.77/32 dev lo")
+    wait_until(lambda: "100.77" not in str(scene.show("-d", "dev", "show")), "its removal")
+    scene.send(frame(owner.qpn), to="198.51.100.77")
+    scene.expect_drops(wrong_address=1)
+
+
+@on("relay")
+def test_a_port_that_is_taken_is_named_and_waited_for(scene):
+    host = scene.host
+    host.ip("link del eth0")
+    wait_until(lambda: "way_in" not in scene.device(), "the interface's absence")
+    rival = scene.socket_on(host)
+    rival.bind(("::", ROCE_PORT))
+    host.plug()
+    taken = "UDP port 4791 is taken on eth0, perhaps by the kernel's Soft-RoCE"
+    wait_until(lambda: scene.device()["way_in_reason"].startswith(taken), "the reason")
+    assert host.daemon.process.stderr.count(taken) == 1
+
+    second = host.run(scene.network.paths.usnicd, "--config", host.config, check=False)
+    assert second.returncode == 1 and taken in second.stderr
+    rival.close()
+    wait_until(lambda: scene.device().get("way_in") == "relay", "the port")
+
+
+@on("relay")
+def test_tc_without_privilege_is_refused_whole(scene):
+    result = scene.host.daemon.ctl("dev", "set", "usnic0", "steering", "tc", check=False)
+    assert result.returncode == 1
+    assert f"steering is set to tc, but {REASONS['relay']}" in result.stderr
+    owner = scene.owner()
+    scene.send(frame(owner.qpn))
+    assert owner.take() == ("relay", [frame(owner.qpn)])
+
+
+@on("tcx")
+def test_another_namespace_and_another_interface_get_nothing(scene):
+    host = scene.host
+
+    def stranger():
+        with scene.far.entered():
+            return scene.stack.enter_context(closing(Context(host.daemon.socket)))
+
+    wireless = stranger()
+    assert len(wireless.fds) == 2
+    scene.send(frame(wireless.create_qp()["lqpn"]))
+    scene.expect_drops(unknown_qp=1)
+    host.daemon.ctl("dev", "set", "usnic0", "other_namespaces", "on")
+    assert len(stranger().fds) == 4
+
+    # The port is closed on a second interface, even for the device's address.
+    owner = scene.owner()
+    host.ip(f"link add side up type veth peer name side netns {scene.far.pid}")
+    host.ip("address add 192.0.2.1/24 dev side")
+    scene.far.ip(
+        "link set side up",
+        "address add 192.0.2.2/24 dev side",
+        f"route add {host.ipv4} via 192.0.2.1",
+    )
+    probe = scene.socket_on(scene.far)
+    probe.connect((str(gid(host.ipv4)), ROCE_PORT))
+    probe.send(frame(owner.qpn))
+    with pytest.raises(ConnectionRefusedError):
+        probe.recv(1)
+    assert not owner.readable()
