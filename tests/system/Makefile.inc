@@ -5,6 +5,7 @@ tests_system_holder_LDADD = $(LIBIBVERBS_LIBS)
 check_LTLIBRARIES = tests/system/librig.la
 tests_system_librig_la_SOURCES = \
 	tests/system/rig/case.c \
+	tests/system/rig/hosts.c \
 	tests/system/rig/objects.c \
 	tests/system/rig/others.c \
 	tests/system/rig/rig.h \

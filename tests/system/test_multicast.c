@@ -217,7 +217,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(every_member_gets_one_copy_and_nobody_else_any),
-		rig_test(the_very_next_send_reaches_a_new_member),
+		rig_test_on_one_host(the_very_next_send_reaches_a_new_member),
 		rig_test(a_burst_reaches_every_member_in_order),
 		rig_test(a_stopped_or_killed_member_holds_up_no_other),
 		rig_test(what_cannot_be_a_member_is_refused),

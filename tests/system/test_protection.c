@@ -125,6 +125,10 @@ static void a_read_from_a_bad_source_fails(void **state)
 
 static void check_send_source(struct pair pair, enum flaw flaw, uint32_t length)
 {
+	const bool on_a_wire = pair.a->self.gid[GID_IPV4].global.interface_id !=
+			       pair.b->self.gid[GID_IPV4].global.interface_id;
+	/* There, the packets before the one with the flaw have left. */
+	const size_t sent = on_a_wire && flaw == ENDS_AFTER && length > MTU ? length - MTU : 0;
 	struct request request;
 
 	/* Reading one's own region takes no right. */
@@ -136,7 +140,7 @@ static void check_send_source(struct pair pair, enum flaw flaw, uint32_t length)
 	request.sge = flawed(pair.a, flaw, length, 0);
 	assert_fails(pair.a, &request, IBV_WC_LOC_PROT_ERR);
 	assert_int_equal(state_of(pair.b), IBV_QPS_RTS);
-	assert_blank(pair.b->buffer, pair.b->size);
+	assert_blank(pair.b->buffer + sent, pair.b->size - sent);
 }
 
 static void a_send_from_a_bad_source_fails(void **state)

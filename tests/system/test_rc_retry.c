@@ -311,8 +311,8 @@ int main(void)
 		rig_test_both_layouts(retries_run_out_for_a_destroyed_peer),
 		rig_test_both_layouts(reads_beyond_the_responders_depth_wait_their_turn),
 		rig_test(retries_run_out_for_a_killed_peer),
-		rig_test(retries_run_out_for_a_peer_killed_in_mid_message),
-		rig_test(a_stopped_peer_causes_no_timeout_and_holds_up_nobody),
+		rig_test_on_one_host(retries_run_out_for_a_peer_killed_in_mid_message),
+		rig_test_on_one_host(a_stopped_peer_causes_no_timeout_and_holds_up_nobody),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -98,6 +98,35 @@ static void an_ipv4_sender_shows_in_the_last_20_bytes_of_the_header(void **state
 	assert_int_equal(sum % 0xffff, 0);
 }
 
+static void the_header_has_the_senders_class_and_hop_limit(void **state)
+{
+	for (int gid = GID_IPV6; gid <= GID_IPV4; gid++) {
+		struct pair pair = pair_on_gid(state, gid);
+		struct ibv_ah_attr route = {
+			.grh = { pair.b->self.gid[gid], .flow_label = 0x12345, .sgid_index = gid,
+				 .hop_limit = 9, .traffic_class = 0x68 },
+			.is_global = 1,
+			.port_num = PORT,
+		};
+		struct ibv_grh grh;
+		struct iphdr ip;
+
+		pair.a->ah = ibv_create_ah(pair.a->node->pd, &route);
+		assert_non_null(pair.a->ah);
+		assert_delivers(pair.a, pair.b);
+		assert_int_equal(ibv_destroy_ah(pair.a->ah), 0);
+		memcpy(&grh, pair.b->buffer, sizeof(grh));
+		memcpy(&ip, pair.b->buffer + GRH_SIZE - sizeof(ip), sizeof(ip));
+		if (gid == GID_IPV6) {
+			assert_int_equal(ntohl(grh.version_tclass_flow), 0x66812345);
+			assert_int_equal(grh.hop_limit, 9);
+		} else {
+			assert_int_equal(ip.tos, 0x68);
+			assert_int_equal(ip.ttl, 9);
+		}
+	}
+}
+
 static void a_reply_finds_its_way_from_the_completion(void **state)
 {
 	for (int gid = GID_IPV6; gid <= GID_IPV4; gid++) {
@@ -316,6 +345,7 @@ int main(void)
 		rig_test(the_header_can_have_a_buffer_of_its_own),
 		rig_test_both_layouts(an_ipv6_sender_shows_in_the_header),
 		rig_test_both_layouts(an_ipv4_sender_shows_in_the_last_20_bytes_of_the_header),
+		rig_test(the_header_has_the_senders_class_and_hop_limit),
 		rig_test_both_layouts(a_reply_finds_its_way_from_the_completion),
 		rig_test_both_layouts(a_wrong_qkey_is_dropped),
 		rig_test(a_wrong_qpn_is_dropped),

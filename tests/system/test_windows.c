@@ -383,7 +383,7 @@ int main(void)
 		rig_test(a_bad_bind_fails_and_binds_nothing),
 		rig_test(type_2_binds_once_and_only_within_its_pd),
 		rig_test(a_window_holds_its_region_and_pd_until_it_goes),
-		rig_test(a_dump_follows_the_binding),
+		rig_test_on_one_host(a_dump_follows_the_binding),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

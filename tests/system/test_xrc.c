@@ -293,7 +293,7 @@ int main(void)
 		rig_test(each_half_has_only_its_own_queue_and_attributes),
 		rig_test(a_file_names_one_domain_in_a_context),
 		rig_test(a_domain_has_to_be_made_before_it_is_opened),
-		rig_test(sharing_with_another_process_or_context_is_refused),
+		rig_test_on_one_host(sharing_with_another_process_or_context_is_refused),
 		rig_test(a_target_lasts_until_its_last_handle_goes),
 		rig_test(every_handle_sees_the_state_and_gets_the_events),
 		rig_test(only_a_target_of_the_domain_can_be_opened),

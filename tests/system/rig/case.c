@@ -88,6 +88,7 @@ void forget_all(void)
 int rig_teardown(void **state)
 {
 	(void)state;
+	restart_hosts(false);
 	if (real_stderr >= 0)
 		fputs(captured_stderr(), stderr);
 	return settle_all(true);

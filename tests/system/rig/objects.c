@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-const struct path default_path = {
+struct path default_path = {
 	.mtu = IBV_MTU_4096,
 	.access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 	.gid_index = GID_IPV4,
@@ -73,15 +73,7 @@ static struct node *node_in(struct ibv_context *context)
 
 struct node *open_node(void)
 {
-	int count = 0;
-	struct ibv_device **devices = ibv_get_device_list(&count);
-	struct ibv_context *context;
-
-	assert_non_null(devices);
-	assert_int_equal(count, 1);
-	context = defer(close_context, ibv_open_device(devices[0]));
-	ibv_free_device_list(devices);
-	return node_in(context);
+	return node_in(defer(close_context, open_on_next_host()));
 }
 
 struct node *sibling_node(const struct node *node)

@@ -47,6 +47,7 @@ static void become_child(void)
 	for (size_t i = 0; i < ARRAY_SIZE(caught_by_cmocka); i++)
 		signal(caught_by_cmocka[i], SIG_DFL);
 	forget_all();
+	restart_hosts(true);
 }
 
 struct child *spawn(void (*body)(int socket, void *argument), void *argument)

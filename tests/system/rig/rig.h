@@ -79,6 +79,16 @@ const char *captured_stderr(void);
 void check_refusal(int error, int expected, const char *call, const char *cause, const char *file,
 		   int line);
 
+/* hosts.c: where there are two hosts, a case's nodes are on each in turn */
+
+/* Lists a case about what holds on one host alone. */
+#define rig_test_on_one_host(function)                                                             \
+	cmocka_unit_test_setup_teardown(function, stay_on_one_host, rig_teardown)
+int stay_on_one_host(void **state);
+/* A case starts on the near host, and a child on the far one. */
+void restart_hosts(bool in_child);
+struct ibv_context *open_on_next_host(void);
+
 /* objects.c: verbs objects, and connecting them */
 
 struct node {
@@ -134,7 +144,8 @@ struct path {
 	uint8_t min_rnr_timer;
 };
 
-extern const struct path default_path;
+/* Cases only read it. */
+extern struct path default_path;
 
 struct node *open_node(void);
 /* Another PD of the same context. */

@@ -1,0 +1,83 @@
+/*
+ * Spreading a case over two hosts. tests/interop/test_wire_verbs.py names the far one, by its
+ * network namespace and its daemon's directory; without those, every node is on this host.
+ */
+#include "tests/system/rig/rig.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+
+static const char runtime_dir[] = "USNIC_RUNTIME_DIR";
+
+static bool far_is_next;
+static bool confined;
+
+/* Before main(), because cases copy the default path at any time. */
+__attribute__((constructor)) static void choose_family(void)
+{
+	if (getenv("USNIC_TEST_OVER_IPV6"))
+		default_path.gid_index = GID_IPV6;
+}
+
+int stay_on_one_host(void **state)
+{
+	(void)state;
+	confined = true;
+	return 0;
+}
+
+void restart_hosts(bool in_child)
+{
+	far_is_next = in_child;
+	confined = confined && in_child;
+}
+
+/* Returns the namespace that this thread was in. */
+static int enter(int namespace)
+{
+	int left = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+
+	assert_return_code(left, errno);
+	assert_return_code(setns(namespace, CLONE_NEWNET), errno);
+	close_fd(&namespace);
+	return left;
+}
+
+static struct ibv_context *open_the_device(void)
+{
+	int count = 0;
+	struct ibv_device **devices = ibv_get_device_list(&count);
+	struct ibv_context *context;
+
+	assert_non_null(devices);
+	assert_int_equal(count, 1);
+	context = ibv_open_device(devices[0]);
+	ibv_free_device_list(devices);
+	return context;
+}
+
+struct ibv_context *open_on_next_host(void)
+{
+	const char *far_namespace = getenv("USNIC_TEST_FAR_NAMESPACE");
+	const char *far_dir = getenv("USNIC_TEST_FAR_RUNTIME_DIR");
+	const char *near_dir = getenv(runtime_dir);
+	const bool far = far_is_next && !confined;
+	struct ibv_context *context;
+	int namespace;
+	char *saved;
+
+	far_is_next = !far_is_next;
+	if (!far || !far_namespace || !far_dir || !near_dir)
+		return open_the_device();
+	saved = scratch(strlen(near_dir) + 1);
+	memcpy(saved, near_dir, strlen(near_dir) + 1);
+
+	namespace = enter(open(far_namespace, O_RDONLY | O_CLOEXEC));
+	setenv(runtime_dir, far_dir, true);
+	context = open_the_device();
+	setenv(runtime_dir, saved, true);
+	namespace = enter(namespace);
+	close_fd(&namespace);
+	return context;
+}
