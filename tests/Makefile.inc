@@ -32,7 +32,7 @@ check-local: $(check_PROGRAMS) stage
 	@cd $(srcdir) && $(pytest) $(PYTEST_ARGS)
 
 interop: $(check_PROGRAMS) stage
-	@cd $(srcdir) && $(pytest) tests/interop $(PYTEST_ARGS)
+	@cd $(srcdir) && $(pytest) --dist loadgroup tests/interop $(PYTEST_ARGS)
 
 check_PROGRAMS += tests/bench/limits
 

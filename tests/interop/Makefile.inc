@@ -10,5 +10,6 @@ check_PROGRAMS += tests/interop/test_longest
 tests_interop_test_longest_LDADD = tests/system/librig.la
 endif
 
-EXTRA_DIST += tests/interop/container.sh tests/interop/pyverbs.sh \
+EXTRA_DIST += tests/interop/container.sh tests/interop/guest-init.sh \
+	tests/interop/guest-kernel.sh tests/interop/pyverbs.sh \
 	tests/interop/soft-roce-passes.txt

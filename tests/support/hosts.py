@@ -6,6 +6,7 @@ that is killed leaves no interface, address or rule behind.
 
 import ctypes
 import json
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -147,10 +148,8 @@ class Host(Namespace):
 
     def gid_index(self, family: int = 4) -> int:
         """Where `address(family)` is in the table of usnic0."""
-        wanted = {4: f"::ffff:{self.ipv4}", 6: self.ipv6}[family]
-        lines = self.daemon.run("ibv_devinfo", "-v", "-d", "usnic0").stdout.splitlines()
-        (line,) = (line for line in lines if f"\t{wanted}," in line)
-        return int(line.partition("[")[2].partition("]")[0])
+        listing = self.daemon.run("ibv_devinfo", "-v", "-d", "usnic0").stdout
+        return find_gid(listing, self.address(family))
 
     def drop(self, match: str) -> None:
         """Drop the RoCEv2 packets that arrive and fit an nftables match, until `heal`.
@@ -185,6 +184,12 @@ class Host(Namespace):
 def addresses_of(number: int) -> tuple[str, str, str]:
     """IPv4, IPv6 and MAC"""
     return f"198.51.100.{number}", f"2001:db8::{number}", f"02:00:00:00:00:{number:02x}"
+
+
+def find_gid(listing: str, address: str) -> int:
+    """The index of an address in what `ibv_devinfo -v` printed."""
+    (index,) = re.findall(rf"GID\[ *(\d+)\]:\s+(?:::ffff:)?{re.escape(address)},", listing)
+    return int(index)
 
 
 class Network:
