@@ -23,6 +23,14 @@ def start(side: Side, *command: Word) -> Process | Job:
     return side.popen(*command) if isinstance(side, Guest) else side.daemon.popen(*command)
 
 
+def _await_listening_id(host: Host, server: Process) -> None:
+    def listening() -> bool:
+        server.require_running()
+        return any(entry["state"] == "LISTEN" for entry in host.daemon.json("cm_id", "show"))
+
+    wait_until(listening, "a listening id")
+
+
 def _await_listener(side: Side, server: Process | Job, port: int, over_cm: bool) -> None:
     if isinstance(side, Guest):
         waiter = side.popen("await_cm", port) if over_cm else side.popen("await_tcp", f"{port:04X}")
@@ -30,13 +38,8 @@ def _await_listener(side: Side, server: Process | Job, port: int, over_cm: bool)
         assert server.poll() is None, f"the server ended early\n{server.stdout}"
         return
     assert isinstance(server, Process)
-
-    def has_listening_id() -> bool:
-        server.require_running()
-        return any(entry["state"] == "LISTEN" for entry in side.daemon.json("cm_id", "show"))
-
     if over_cm:
-        wait_until(has_listening_id, "a listening id")
+        _await_listening_id(side, server)
     else:
         wait_for_listen(port, server, Path(f"/proc/{side.pid}/net"))
 
@@ -77,10 +80,11 @@ def crossing(sender: Side, receiver: Side, packets: int) -> Iterator[None]:
 def pingpong(server: Side, client: Side, family: int, program: str, *options: Word) -> None:
     """With -c, the server checks a byte in each page. It reports a bad one, but exits with 0."""
     checked = [] if "xsrq" in program else ["-c"]
-    serve, call = (
-        [program, *checked, "-n", ROUNDS, "-g", side.gid_index(family), *options]
-        for side in (server, client)
-    )
+
+    def command(side: Side) -> list[Word]:
+        return [program, *checked, "-n", ROUNDS, "-g", side.gid_index(family), *options]
+
+    serve, call = command(server), command(client)
     with crossing(client, server, ROUNDS):
         outputs = _converse(server, serve, client, [*call, server.ipv4], over_cm=False)
     for output in outputs:
@@ -90,17 +94,12 @@ def pingpong(server: Side, client: Side, family: int, program: str, *options: Wo
 
 def perftest(server: Side, client: Side, family: int, program: str, *options: Word) -> None:
     over_cm = "-R" in options
-    serve, call = (
-        [
-            program,
-            "-F",
-            "-n",
-            ROUNDS,
-            *options,
-            *([] if over_cm else ["-x", side.gid_index(family)]),
-        ]
-        for side in (server, client)
-    )
+
+    def command(side: Side) -> list[Word]:
+        gid: list[Word] = [] if over_cm else ["-x", side.gid_index(family)]
+        return [program, "-F", "-n", ROUNDS, *gid, *options]
+
+    serve, call = command(server), command(client)
     with crossing(client, server, ROUNDS):
         outputs = _converse(server, serve, client, [*call, server.ipv4], over_cm)
     for output in outputs:
@@ -110,7 +109,16 @@ def perftest(server: Side, client: Side, family: int, program: str, *options: Wo
 
 def rping(server: Side, client: Side, family: int, program: str, *options: Word) -> None:
     """Each round has a send, a read and a write, and -V checks what they carried."""
-    command = [program, "-V", "-v", "-C", ROUNDS, "-a", server.address(family), *options]
+    command: list[Word] = [
+        program,
+        "-V",
+        "-v",
+        "-C",
+        ROUNDS,
+        "-a",
+        server.address(family),
+        *options,
+    ]
     with crossing(client, server, ROUNDS):
         outputs = _converse(server, [*command, "-s"], client, [*command, "-c"], over_cm=True)
     for output in outputs:
@@ -123,7 +131,8 @@ def _assert_transfers(outputs: list[str]) -> None:
 
 
 def udaddy(server: Side, client: Side, family: int, program: str, *options: Word) -> None:
-    command, address = [program, "-C", ROUNDS, *options], server.address(family)
+    command: list[Word] = [program, "-C", ROUNDS, *options]
+    address = server.address(family)
     with crossing(client, server, ROUNDS):
         listener = start(server, *command, "-b", address)
         _await_listener(server, listener, UDADDY_PORT, over_cm=True)
