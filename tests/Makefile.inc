@@ -34,9 +34,9 @@ check-local: $(check_PROGRAMS) stage
 interop: $(check_PROGRAMS) stage
 	@cd $(srcdir) && $(pytest) --dist loadgroup tests/interop $(PYTEST_ARGS)
 
-check_PROGRAMS += tests/bench/limits
+check_PROGRAMS += tests/bench/limits tests/bench/udp
 
-bench: tests/bench/limits$(EXEEXT) stage
+bench: tests/bench/limits$(EXEEXT) tests/bench/udp$(EXEEXT) stage
 	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)
 
 demo: stage

@@ -90,6 +90,9 @@ def report(rows: list[Row], samples: Samples) -> bool:
 def main() -> int:
     arguments = parse_arguments()
     rows = [row for row in ROWS if any(fnmatchcase(row.name, p) for p in arguments.rows)]
+    if os.geteuid() != 0 and any(row.needs_root for row in rows):
+        print("The wire rows are left out: making their namespaces needs root.", file=sys.stderr)
+        rows = [row for row in rows if not row.needs_root]
     contenders = arguments.only or list(CONTENDERS)
     paths = Paths.from_environment()
     with closing(Daemon(paths)) as daemon, closing(Processes()) as processes:

@@ -1,17 +1,24 @@
 """How each contender is run, and its result brought to a common unit."""
 
 import csv
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from support import Daemon, Paths, Processes
+from support.hosts import INTERFACE, ROCE_PORT, Host, Network
+from support.net import free_tcp_port, wait_for_listen
 from support.perftest import parse_table, run_pair
+from support.process import Process, Result, Word
 
 # Both perftest and UCX write "MB" and mean MiB.
 GB_PER_MIB = 2**20 / 1e9
 TIMEOUT = 120
+# The most that IP, UDP and RoCEv2 add to a payload.
+HEADERS = 100
 
 
 class Unit(Enum):
@@ -21,11 +28,47 @@ class Unit(Enum):
 
 
 @dataclass(frozen=True)
+class Wire:
+    """Two namespaces on a bridge. With a way in, each has a daemon."""
+
+    mtu: int
+    way_in: str | None = None
+
+    @property
+    def path_mtu(self) -> int:
+        return max(size for size in (256, 512, 1024, 2048, 4096) if size + HEADERS <= self.mtu)
+
+
+@dataclass(frozen=True)
 class Testbed:
     paths: Paths
     daemon: Daemon
     processes: Processes
     cpus: tuple[int, int]
+
+    @contextmanager
+    def hosts(self, wire: Wire) -> Iterator[list[Host]]:
+        with closing(Network(self.paths)) as network:
+            yield network.add_hosts(2, mtu=wire.mtu, daemon=bool(wire.way_in), steering=wire.way_in)
+
+    def pinned(self, side: int, command: Sequence[Word]) -> list[Word]:
+        return ["taskset", "-c", self.cpus[side], *command]
+
+    def run_across(self, wire: Wire, command: Sequence[Word]) -> Result:
+        """Run a program that takes `-p PORT [HOST]` on two hosts. Returns the client's result."""
+        port = free_tcp_port()
+        with self.hosts(wire) as hosts:
+
+            def start(side: int, *peer: str) -> Process:
+                words = [*self.pinned(side, command), "-p", port, *peer]
+                host = hosts[side]
+                return host.daemon.popen(*words) if wire.way_in else host.popen(*words)
+
+            server = start(0)
+            wait_for_listen(port, server, Path(f"/proc/{hosts[0].pid}/net"))
+            result = start(1, hosts[0].ipv4).wait(TIMEOUT)
+            server.wait()
+            return result
 
 
 @dataclass(frozen=True)
@@ -46,6 +89,7 @@ class Perftest:
 
     program: str
     options: tuple[str, ...] = ()
+    wire: Wire | None = None
 
     def take(self, testbed: Testbed, load: Load) -> float:
         column, scale = {
@@ -56,16 +100,21 @@ class Perftest:
         # -F: a varying CPU frequency is no error. -N: finding the peak takes quadratic time.
         command = [self.program, "-F", "-s", str(load.size), "-n", str(load.iterations)]
         command += [] if load.unit is Unit.LATENCY else ["-N"]
-        _, client = run_pair(testbed.daemon.popen, [*command, *self.options], testbed.cpus, TIMEOUT)
+        command += self.options
+        if self.wire:
+            client = testbed.run_across(self.wire, [*command, "-x", 1, "-m", self.wire.path_mtu])
+        else:
+            _, client = run_pair(testbed.daemon.popen, command, testbed.cpus, TIMEOUT)
         (row,) = parse_table(client.stdout)
         return row[column] * scale
 
 
 @dataclass(frozen=True)
 class Ucx:
-    """A test of ucx_perftest, over shared memory."""
+    """A test of ucx_perftest, over shared memory or, on a wire, over TCP."""
 
     test: str
+    wire: Wire | None = None
 
     def take(self, testbed: Testbed, load: Load) -> float:
         column, scale = {
@@ -75,9 +124,14 @@ class Ucx:
         }[load.unit]
         command = ["ucx_perftest", "-t", self.test, "-s", str(load.size)]
         command += ["-n", str(load.iterations), "-f", "-v"]
-        popen = partial(testbed.processes.popen, env={"UCX_TLS": "sm,self"})
-        _, client = run_pair(popen, command, testbed.cpus, TIMEOUT)
-        (row,) = csv.DictReader(line for line in client.stdout.splitlines() if line[:1].isalnum())
+        if self.wire:
+            command = ["env", "UCX_TLS=tcp", f"UCX_NET_DEVICES={INTERFACE}", *command]
+            client = testbed.run_across(self.wire, command)
+        else:
+            command = ["env", "UCX_TLS=sm,self", *command]
+            _, client = run_pair(testbed.processes.popen, command, testbed.cpus, TIMEOUT)
+        lines = map(str.strip, client.stdout.splitlines())
+        (row,) = csv.DictReader(line for line in lines if line[:1].isalnum())
         return float(row[column]) * scale
 
 
@@ -93,3 +147,21 @@ class Floor:
         if unit != load.unit.value:
             raise ValueError(f"{self.name} is in {unit}, but its row is in {load.unit.value}")
         return float(value)
+
+
+@dataclass(frozen=True)
+class BareUdp:
+    """The floor on a wire, from udp.c, in datagrams of the path MTU."""
+
+    wire: Wire
+
+    def take(self, testbed: Testbed, load: Load) -> float:
+        mode = {Unit.LATENCY: "latency", Unit.BANDWIDTH: "bandwidth"}[load.unit]
+        command: list[Word] = [testbed.paths.built("tests/bench/udp"), mode]
+        command += [load.size, load.iterations, self.wire.path_mtu, ROCE_PORT]
+        with testbed.hosts(self.wire) as (server, client):
+            listener = server.popen(*testbed.pinned(0, command))
+            listener.wait_for_output("listening")
+            result = client.popen(*testbed.pinned(1, command), server.ipv4).wait(TIMEOUT)
+            listener.wait()
+        return float(result.stdout.split()[0])

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from .measures import Floor, Load, Measure, Perftest, Ucx, Unit
+from support.hosts import WAYS_IN
+
+from .measures import BareUdp, Floor, Load, Measure, Perftest, Ucx, Unit, Wire
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -19,15 +21,35 @@ class Row:
     floor: Measure | None = None
     # The bound on usnic / ucx: an upper one for a latency, else a lower one.
     target: float | None = None
+    needs_root: bool = False
 
 
 LAT_8 = Load(Unit.LATENCY, 8, 100_000)
 RATE_8 = Load(Unit.RATE, 8, 2_000_000)
 BW_64K = Load(Unit.BANDWIDTH, 64 * KIB, 50_000)
 BW_1M = Load(Unit.BANDWIDTH, MIB, 4_000)
+WIRE_LAT_8 = Load(Unit.LATENCY, 8, 20_000)
+WIRE_BW_1M = Load(Unit.BANDWIDTH, MIB, 1_000)
 
 LINE = Floor("cache_line")
 RING = Floor("two_copy_ring")
+
+
+def wire_rows(name: str, load: Load, program: str, ucx_test: str) -> list[Row]:
+    """Both ways in are set beside the same runs of UCX and of bare UDP."""
+    return [
+        Row(
+            f"wire_{name}_{mtu}_{way_in}",
+            load,
+            Perftest(program, wire=Wire(mtu, way_in)),
+            Ucx(ucx_test, Wire(mtu)),
+            BareUdp(Wire(mtu)),
+            needs_root=True,
+        )
+        for mtu in (9000, 1500)
+        for way_in in WAYS_IN
+    ]
+
 
 ROWS = [
     Row("send_lat_8", LAT_8, Perftest("ib_send_lat"), Ucx("tag_lat"), LINE, target=3),
@@ -42,4 +64,7 @@ ROWS = [
     Row("memcpy_1m", BW_1M, floor=Floor("memcpy_1m")),
     Row("vm_writev_8", LAT_8, floor=Floor("vm_writev_8")),
     Row("vm_writev_1m", BW_1M, floor=Floor("vm_writev_1m")),
+    *wire_rows("send_lat_8", WIRE_LAT_8, "ib_send_lat", "tag_lat"),
+    # Over TCP, UCX only emulates a put, so its tagged messages are the fairer match.
+    *wire_rows("write_bw_1m", WIRE_BW_1M, "ib_write_bw", "tag_bw"),
 ]
