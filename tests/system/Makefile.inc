@@ -5,6 +5,7 @@ tests_system_holder_LDADD = $(LIBIBVERBS_LIBS)
 check_LTLIBRARIES = tests/system/librig.la
 tests_system_librig_la_SOURCES = \
 	tests/system/rig/case.c \
+	tests/system/rig/flush.h \
 	tests/system/rig/hosts.c \
 	tests/system/rig/objects.c \
 	tests/system/rig/others.c \
@@ -46,6 +47,9 @@ tests_system_test_concurrency_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_events
 tests_system_test_events_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/system/wire_target
+tests_system_wire_target_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/system/test_flush
 tests_system_test_flush_LDADD = tests/system/librig.la

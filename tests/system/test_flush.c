@@ -1,5 +1,5 @@
 /* FLUSH. tests/interop builds this again, with NEWER_VERBS, against headers that have it. */
-#include "tests/system/rig/rig.h"
+#include "tests/system/rig/flush.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,33 +8,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
-
-#ifndef NEWER_VERBS
-/* Macros, so that they do no harm where the headers have the enumerators. */
-#define IBV_ACCESS_FLUSH_GLOBAL (1 << 8)
-#define IBV_ACCESS_FLUSH_PERSISTENT (1 << 9)
-#define IBV_QP_EX_WITH_FLUSH (1 << 11)
-#define IBV_WC_FLUSH 8
-#define IBV_WR_FLUSH 14
-#define IBV_FLUSH_GLOBAL 1
-#define IBV_FLUSH_PERSISTENT 2
-#define IBV_FLUSH_RANGE 0
-#define IBV_FLUSH_MR 1
-
-typedef void flush_method(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, size_t length,
-			  uint8_t placement, uint8_t level);
-
-static flush_method *flush_of(struct ibv_qp_ex *qp)
-{
-	flush_method *method;
-
-	memcpy(&method, (char *)qp + offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(method),
-	       sizeof(method));
-	return method;
-}
-
-#define ibv_wr_flush(qp, ...) flush_of(qp)(qp, __VA_ARGS__)
-#endif
 
 enum {
 	BOTH_RIGHTS = IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT,
