@@ -6,6 +6,9 @@ if HAVE_CMOCKA
 check_PROGRAMS += tests/interop/test_cm_late
 tests_interop_test_cm_late_LDADD = tests/system/librigcm.la
 
+check_PROGRAMS += tests/interop/every_operation
+tests_interop_every_operation_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/interop/test_longest
 tests_interop_test_longest_LDADD = tests/system/librig.la
 endif
