@@ -193,7 +193,7 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 	uint32_t frame_size = roce_frame_size(packet);
 
 	*bundle = (struct bundle){
-		.envelope = { engine->gids[route->sgid_index], route->dgid, wire->source_port },
+		.envelope = { engine->gids[route->sgid_index], route->dgid, wire->source_port, 0 },
 		.qpn = packet->qpn,
 		.flow_label = route->flow_label & FLOW_LABEL_MASK,
 		.traffic_class = traffic_class_of(packet, route),
