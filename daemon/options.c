@@ -10,6 +10,7 @@
 
 #include "common/util.h"
 #include "proto/runtime.h"
+#include "proto/settings.h"
 
 #define SYSTEM_CONFIG SYSCONFDIR "/usnic/usnicd.conf"
 
@@ -20,6 +21,7 @@ const char options_usage[] =
 	"  --config FILE        read FILE, then conf.d/*.conf beside it\n"
 	"  --no-config          read no configuration\n"
 	"  --check-config       only check the configuration\n"
+	"  --netdev IF          put usnic0 on that interface, if no device is configured\n"
 	"  --bus system|session|none\n"
 	"                       offer D-Bus on that bus; the default is none\n"
 	"  --ready-fd N         write a byte to descriptor N and close it, once listening\n"
@@ -33,17 +35,12 @@ const char options_usage[] =
 	"The exit status is 1 after a failure, 2 for bad usage, 3 if another daemon is there.\n";
 
 static const struct option known[] = {
-	{ "bus", required_argument, NULL, 'b' },
-	{ "ready-fd", required_argument, NULL, 'r' },
-	{ "idle-exit", required_argument, NULL, 'i' },
-	{ "remove-dir", no_argument, NULL, 'd' },
-	{ "quiet", no_argument, NULL, 'q' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ "config", required_argument, NULL, 'c' },
-	{ "no-config", no_argument, NULL, 'n' },
-	{ "check-config", no_argument, NULL, 'C' },
-	{ 0 },
+	{ "bus", required_argument, NULL, 'b' },       { "ready-fd", required_argument, NULL, 'r' },
+	{ "idle-exit", required_argument, NULL, 'i' }, { "remove-dir", no_argument, NULL, 'd' },
+	{ "quiet", no_argument, NULL, 'q' },	       { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	       { "config", required_argument, NULL, 'c' },
+	{ "no-config", no_argument, NULL, 'n' },       { "check-config", no_argument, NULL, 'C' },
+	{ "netdev", required_argument, NULL, 'N' },    { 0 },
 };
 
 static int parse_number(const char *option, const char *text, int *ret_number,
@@ -97,6 +94,9 @@ static int take_option(int letter, const char *word, struct options *options,
 	case 'C':
 		options->check_config = true;
 		return 0;
+	case 'N':
+		options->netdev = optarg;
+		return settings_check_netdev(optarg, refusal);
 	case 'r':
 		return parse_number("--ready-fd", optarg, &options->ready_fd, refusal);
 	case 'i':

@@ -19,6 +19,8 @@ struct options {
 	/* If not given, the file need not exist. */
 	bool config_given;
 	bool check_config;
+	/* The interface of the built-in device, or NULL. */
+	const char *netdev;
 	/* Each -1 unless given. */
 	int ready_fd;
 	int idle_seconds;

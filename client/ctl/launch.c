@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <net/if.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -29,6 +30,7 @@ enum {
 struct start {
 	const struct runtime_dir *dir;
 	const char *idle_seconds;
+	const char *netdev;
 	bool remove_dir;
 	char program[PATH_MAX];
 	/* Pipes from the daemon: one byte once it listens, and its stderr. */
@@ -42,6 +44,22 @@ static void close_from(int first)
 		return;
 	for (long fd = sysconf(_SC_OPEN_MAX); fd-- > first;)
 		close((int)fd);
+}
+
+static void execute_daemon(const struct start *start)
+{
+	const char *optional[3] = { NULL };
+	size_t count = 0;
+
+	if (start->remove_dir)
+		optional[count++] = "--remove-dir";
+	if (start->netdev) {
+		optional[count++] = "--netdev";
+		optional[count] = start->netdev;
+	}
+	execl(start->program, start->program, "--bus", "none", "--no-config", "--quiet",
+	      "--ready-fd", READY_FD_WORD, "--idle-exit", start->idle_seconds, optional[0],
+	      optional[1], optional[2], NULL);
 }
 
 /* The daemon may outlive our caller, so it keeps no terminal, pipe, directory or signal setting. */
@@ -66,9 +84,7 @@ static _Noreturn void become_daemon(const struct start *start)
 	    dup2(null, STDOUT_FILENO) >= 0 && dup2(ready, READY_FD) >= 0 && chdir("/") == 0 &&
 	    setenv(RUNTIME_DIR_VARIABLE, start->dir->path, true) == 0) {
 		close_from(READY_FD + 1);
-		execl(start->program, start->program, "--bus", "none", "--no-config", "--quiet",
-		      "--ready-fd", READY_FD_WORD, "--idle-exit", start->idle_seconds,
-		      start->remove_dir ? "--remove-dir" : NULL, NULL);
+		execute_daemon(start);
 	}
 	fprintf(stderr, "cannot run %s: %m\n", start->program);
 	_exit(EXIT_FAILURE);
@@ -138,6 +154,15 @@ static int fork_daemon(struct start *start, pid_t *ret_pid, struct refusal *refu
 	return error;
 }
 
+int launch_check_netdev(const char *name, struct refusal *refusal)
+{
+	if (if_nametoindex(name))
+		return 0;
+	if (errno == ENODEV)
+		return refuse(refusal, -ENXIO, "there is no network interface %s", name);
+	return refuse(refusal, -errno, "cannot look up the interface %s: %m", name);
+}
+
 /* Returns once the daemon listens; -EBUSY if another one holds the directory. */
 static int start_daemon(struct lease *lease, bool remove_dir, struct refusal *refusal)
 {
@@ -146,12 +171,15 @@ static int start_daemon(struct lease *lease, bool remove_dir, struct refusal *re
 	struct start start = {
 		.dir = &lease->dir,
 		.idle_seconds = lease->private ? PRIVATE_IDLE_SECONDS : SHARED_IDLE_SECONDS,
+		.netdev = lease->netdev,
 		.remove_dir = remove_dir,
 		.ready = { -1, -1 },
 		.errors = { -1, -1 },
 	};
 	int error = installation_find(SBINDIR "/usnicd", start.program, refusal);
 
+	if (!error && lease->netdev)
+		error = launch_check_netdev(lease->netdev, refusal);
 	if (error)
 		return error;
 	/* If our caller ignores SIGCHLD, the daemon's status would be thrown away. */

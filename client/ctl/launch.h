@@ -9,6 +9,8 @@ struct lease {
 	struct control control;
 	/* Its path is absolute. */
 	struct runtime_dir dir;
+	/* Set by the caller: the interface for usnic0, if a daemon has to be started; or NULL. */
+	const char *netdev;
 	/* Whether the directory and the daemon are ours to remove. */
 	bool private;
 	/* The daemon that we started and have not reaped, or 0. */
@@ -20,6 +22,9 @@ struct lease {
 /* Both start from LEASE_NONE, and need launch_release() even when they fail. */
 int launch_shared(struct lease *lease, struct refusal *refusal);
 int launch_private(struct lease *lease, struct refusal *refusal);
+
+/* -ENXIO if this host has no such interface. */
+int launch_check_netdev(const char *name, struct refusal *refusal);
 
 /* A private daemon and its directory are gone when this returns. */
 void launch_release(struct lease *lease);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,13 +11,22 @@
 #include "client/ctl/environment.h"
 #include "client/ctl/installation.h"
 #include "client/ctl/launch.h"
+#include "common/text.h"
+#include "common/util.h"
+#include "proto/settings.h"
 
-#define FIRST_DEVICE "usnic0"
+#define NAME_PREFIX "usnic"
+
+enum {
+	/* Of looking for a device and adding one, while other runs may be doing the same. */
+	ATTEMPTS_MAX = 8
+};
 
 struct run_options {
 	/* The device wanted; each is NULL if not given. */
 	const char *type;
 	const char *netdev;
+	char netdev_buffer[IF_NAMESIZE];
 	bool private;
 	char **command;
 };
@@ -24,6 +35,8 @@ struct selection {
 	const struct run_options *options;
 	/* Empty until a device matches. */
 	char name[NAME_MAX + 1];
+	/* No device is called NAME_PREFIX and this number, or a higher one. */
+	uint64_t free_number;
 };
 
 static int print_help(void)
@@ -32,7 +45,7 @@ static int print_help(void)
 	     "\nRuns COMMAND on the device, and starts a daemon if none is running.\n"
 	     "\nOptions:\n"
 	     "  --type TYPE     Show COMMAND only a device of this type\n"
-	     "  --netdev IF     Show COMMAND only a device on this network interface\n"
+	     "  --netdev IF     Show COMMAND only a device on this interface, which reaches other hosts\n"
 	     "  --private       Use a daemon of its own, which ends with COMMAND\n"
 	     "  -h, --help      Print this help");
 	return EXIT_SUCCESS;
@@ -73,7 +86,13 @@ static int parse_options(struct invocation *invocation, struct run_options *opti
 		case 'n':
 			if (!optarg[0])
 				return refuse(refusal, -EINVAL, "--netdev needs a value");
-			options->netdev = optarg;
+			if (settings_check_netdev(optarg, refusal))
+				return -EINVAL;
+			/* Devices go by an interface's main name, and this may be an altname. */
+			options->netdev =
+				if_indextoname(if_nametoindex(optarg), options->netdev_buffer);
+			if (!options->netdev)
+				options->netdev = optarg;
 			break;
 		case 'p':
 			options->private = true;
@@ -89,6 +108,16 @@ static int parse_options(struct invocation *invocation, struct run_options *opti
 	}
 }
 
+static void note_name(struct selection *selection, const char *name)
+{
+	const size_t length = strlen(NAME_PREFIX);
+	uint64_t number;
+
+	if (strncmp(name, NAME_PREFIX, length) == 0 && text_scan_number(name + length, &number) &&
+	    number < UINT32_MAX)
+		selection->free_number = MAX(selection->free_number, number + 1);
+}
+
 static int consider_device(const struct field *device, void *argument)
 {
 	struct selection *selection = argument;
@@ -100,6 +129,7 @@ static int consider_device(const struct field *device, void *argument)
 
 	if (!name || selection->name[0])
 		return 0;
+	note_name(selection, name);
 	if (options->type && (!type || strcmp(type, options->type) != 0))
 		return 0;
 	/* Without --netdev, nothing is to leave the host. */
@@ -109,49 +139,61 @@ static int consider_device(const struct field *device, void *argument)
 	return 0;
 }
 
-/* Every device is of the one kind that can be added, so there is none and the name is free. */
+static int refer_to_root(const char *name, const char *netdev, struct refusal *refusal)
+{
+	if (!netdev)
+		return refuse(
+			refusal, -ENODEV,
+			"the daemon has no roce device; root can add one with \"usnicctl dev add %s\"",
+			name);
+	if (launch_check_netdev(netdev, refusal))
+		return -ENXIO;
+	return refuse(
+		refusal, -ENODEV,
+		"the daemon has no device on %s; root can add one with \"usnicctl dev add %s netdev %s\"",
+		netdev, name, netdev);
+}
+
 static int add_device(struct lease *lease, struct selection *selection, struct refusal *refusal)
 {
+	const char *netdev = selection->options->netdev;
 	struct record request = { 0 };
 	int error = -EPERM;
 
-	record_put_text(&request, USNIC_ATTR_DEV_NAME, FIRST_DEVICE);
+	(void)snprintf(selection->name, sizeof(selection->name), NAME_PREFIX "%" PRIu64,
+		       selection->free_number);
+	record_put_text(&request, USNIC_ATTR_DEV_NAME, selection->name);
+	if (netdev)
+		record_put_text(&request, USNIC_ATTR_NETDEV_NAME, netdev);
 	if (strcmp(lease->dir.path, RUNTIME_DIR_SYSTEM) != 0)
 		error = control_call(&lease->control, USNIC_CMD_DEV_NEW, &request, &request, NULL,
 				     refusal);
 	record_done(&request);
-	if (error == -EPERM)
-		return refuse(
-			refusal, -ENODEV,
-			"the daemon has no roce device; root can add one with \"usnicctl dev add " FIRST_DEVICE
-			"\"");
-	/* Another `run` may have been quicker. */
-	if (error && error != -EEXIST)
-		return error;
-	memcpy(selection->name, FIRST_DEVICE, sizeof(FIRST_DEVICE));
-	return 0;
+	return error == -EPERM ? refer_to_root(selection->name, netdev, refusal) : error;
 }
 
 static int select_device(struct lease *lease, const struct run_options *options,
 			 struct refusal *refusal)
 {
-	struct selection selection = { .options = options };
 	const struct record request = { 0 };
-	int error = control_dump(&lease->control, USNIC_CMD_DEV_GET, &request, consider_device,
-				 &selection, refusal);
+	struct selection selection;
+	int attempts = 0;
+	int error;
 
-	if (!error && !selection.name[0] && !options->netdev && options->type &&
-	    strcmp(options->type, "roce") == 0)
+	do {
+		selection = (struct selection){ .options = options };
+		error = control_dump(&lease->control, USNIC_CMD_DEV_GET, &request, consider_device,
+				     &selection, refusal);
+		if (error || selection.name[0])
+			break;
+		if (options->type && strcmp(options->type, "roce") != 0)
+			return refuse(
+				refusal, -ENODEV,
+				"there is no %s device, and this version cannot provide one: it has only type roce",
+				options->type);
 		error = add_device(lease, &selection, refusal);
-	if (error)
-		return error;
-	if (!selection.name[0])
-		return refuse(
-			refusal, -ENODEV,
-			"there is no %s%sdevice%s%s, and this version cannot provide one: it has only type roce with no netdev",
-			options->type ? options->type : "", options->type ? " " : "",
-			options->netdev ? " on " : "", options->netdev ? options->netdev : "");
-	return environment_set(RUNTIME_DEVICE_VARIABLE, selection.name, refusal);
+	} while ((error == -EEXIST || error == -EADDRINUSE) && ++attempts < ATTEMPTS_MAX);
+	return error ? error : environment_set(RUNTIME_DEVICE_VARIABLE, selection.name, refusal);
 }
 
 static int prepare(struct lease *lease, const struct run_options *options, struct refusal *refusal)
@@ -166,6 +208,7 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 	/* What an outer `run` selected is a device of another daemon. */
 	if (options->private)
 		unsetenv(RUNTIME_DEVICE_VARIABLE);
+	lease->netdev = options->netdev;
 	error = options->private ? launch_private(lease, refusal) : launch_shared(lease, refusal);
 	if (!error && (options->type || options->netdev))
 		error = select_device(lease, options, refusal);

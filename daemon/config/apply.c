@@ -17,8 +17,10 @@ static const struct config_device *entry_for(const struct config *config,
 static int blame(const struct config_device *entry, int error, const struct refusal *cause,
 		 struct refusal *refusal)
 {
-	return refuse(refusal, error, "%s: [device %s]: %s",
-		      entry->place ? entry->place : "built in", entry->settings.name, cause->text);
+	if (!entry->place)
+		return refuse(refusal, error, "%s: %s", entry->settings.name, cause->text);
+	return refuse(refusal, error, "%s: [device %s]: %s", entry->place, entry->settings.name,
+		      cause->text);
 }
 
 static int prepare_device(struct device *device, const struct config *config,

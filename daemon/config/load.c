@@ -342,7 +342,17 @@ static int load_drop_ins(struct config *config, const char *main_path, struct re
 	return error;
 }
 
-static int finish_devices(struct config *config, struct refusal *refusal)
+static int add_built_in_device(struct config *config, const char *netdev, struct refusal *refusal)
+{
+	const struct setting_value value = { .attribute = USNIC_ATTR_NETDEV_NAME,
+					     .text = netdev ? netdev : "" };
+	struct device_settings settings = device_defaults;
+	int error = device_settings_set(&settings, &value, refusal);
+
+	return error ? error : add_device(config, &settings, refusal);
+}
+
+static int finish_devices(struct config *config, const char *netdev, struct refusal *refusal)
 {
 	for (size_t i = 0; i < config->device_count; i++) {
 		const struct config_device *device = &config->devices[i];
@@ -361,7 +371,13 @@ static int finish_devices(struct config *config, struct refusal *refusal)
 					device->place, device->settings.name,
 					device->settings.netdev, config->devices[j].settings.name);
 	}
-	return config->device_count ? 0 : add_device(config, &device_defaults, refusal);
+	if (!config->device_count)
+		return add_built_in_device(config, netdev, refusal);
+	if (netdev)
+		return refuse(refusal, -EINVAL,
+			      "%s: --netdev does not apply to a configured device; set netdev here",
+			      config->devices[0].place);
+	return 0;
 }
 
 int config_load(const struct options *options, struct config **ret_config, struct refusal *refusal)
@@ -379,7 +395,7 @@ int config_load(const struct options *options, struct config **ret_config, struc
 			error = load_drop_ins(config, options->config_path, refusal);
 	}
 	if (!error)
-		error = finish_devices(config, refusal);
+		error = finish_devices(config, options->netdev, refusal);
 	if (error) {
 		config_free(config);
 		return error;

@@ -10,6 +10,7 @@
 
 #include <net/if.h>
 #include <netinet/in.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <usnic/netlink.h>
 
@@ -247,6 +248,7 @@ struct ledger_entry {
 };
 
 _Static_assert(sizeof(struct ledger_entry) == LEDGER_ENTRY_SIZE, "the entry size is stored");
+_Static_assert(offsetof(struct ledger_device, guid) == 96, "new settings go after the GUID");
 
 struct ledger {
 	int fd;

@@ -136,7 +136,8 @@ void netdev_detach(struct device *device)
 bool netdev_differs(const struct device *device, const struct device_settings *settings)
 {
 	return strcmp(device->settings.netdev, settings->netdev) != 0 ||
-	       (settings->netdev[0] && device->settings.steering != settings->steering);
+	       (settings->netdev[0] &&
+		(!device->attached || device->settings.steering != settings->steering));
 }
 
 static bool gid_differs(const struct device *device, const struct device *before, uint32_t index)

@@ -88,11 +88,12 @@ void notice_post_port(struct notice_queue *queue, const struct device *device, u
 {
 	struct notice *notice = &queue->port;
 
-	changes |= notice->port_changes;
-	if (notice->port_changes)
-		notice_withdraw(queue, notice);
+	if (notice->port_changes) {
+		TAILQ_REMOVE(&queue->list, notice, entry);
+		queue->count--;
+	}
 	notice->device = device;
-	notice->port_changes = changes;
+	notice->port_changes |= changes;
 	notice_post(queue, notice);
 }
 

@@ -1,6 +1,9 @@
 check_PROGRAMS += tests/system/holder
 tests_system_holder_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
 tests_system_holder_LDADD = $(LIBIBVERBS_LIBS)
+check_PROGRAMS += tests/system/port_watcher
+tests_system_port_watcher_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS)
+tests_system_port_watcher_LDADD = $(LIBIBVERBS_LIBS)
 # Linked with the distribution's libibverbs, as any program is; `usnicctl run` swaps ours in.
 check_LTLIBRARIES = tests/system/librig.la
 tests_system_librig_la_SOURCES = \

@@ -129,7 +129,7 @@ def test_selecting_a_device(daemon):
     assert "USNIC_DEVICE" not in inner and inner["USNIC_RUNTIME_DIR"] != str(daemon.runtime_dir)
 
 
-@pytest.mark.parametrize("flags", [("--type", "efa"), ("--type", "iwarp"), ("--netdev", "lo")])
+@pytest.mark.parametrize("flags", [("--type", "efa"), ("--type", "iwarp")])
 def test_a_device_that_cannot_be_provided(processes, tmp_path, flags):
     words = ["usnicctl", "run", "--private", *flags, "echo", "ran"]
     result = processes.run(*words, env={"TMPDIR": tmp_path}, check=False)
