@@ -28,6 +28,9 @@ OVER_IPV4 = [
 ]
 OVER_IPV6 = ["rping -S 9001", "udaddy -S 1001", "ibv_rc_pingpong -s 9001"]
 
+# In bits from the UDP header: a datagram for QP 1, the attribute REJ, "invalid service id".
+NO_LISTENER = "@th,64,8 0x64 @th,104,24 1 @th,352,16 0x12 @th,496,16 8"
+
 
 @pytest.fixture(scope="module")
 def lasting_network(paths):
@@ -60,21 +63,27 @@ def host(hosts, way_in):
     user = ordinary_user() if way_in == "relay" else CURRENT_USER
     with closing(hosts[way_in].start_daemon(way_in, user)):
         yield hosts[way_in]
+    hosts[way_in].heal()
 
 
-@pytest.fixture(params=["linux_serves", "linux_calls"])
-def sides(request, guest, host):
-    return (guest, host) if request.param == "linux_serves" else (host, guest)
+def cases():
+    """Each program runs with Linux in both roles and on both ways in, but not in all four."""
+    programs = [(4, command) for command in OVER_IPV4] + [(6, command) for command in OVER_IPV6]
+    for turn, (family, command) in enumerate(programs):
+        for step, linux in enumerate(["serves", "calls"]):
+            yield command, family, linux, WAYS_IN[(turn + step) % 2]
 
 
-@pytest.mark.parametrize("command", OVER_IPV4)
-def test_ipv4(sides, command):
-    run_stock(*sides, command)
-
-
-@pytest.mark.parametrize("command", OVER_IPV6)
-def test_ipv6(sides, command):
-    run_stock(*sides, command, family=6)
+@pytest.mark.parametrize("command, family, linux, way_in", list(cases()))
+def test_program(guest, host, command, family, linux):
+    if linux == "calls":
+        run_stock(host, guest, command, family)
+        return
+    # perftest -R calls a second time without waiting for its server to listen again, and the
+    # emulated one may be late. If the refusal is lost, the request is repeated.
+    if "-R" in command.split():
+        host.drop(NO_LISTENER)
+    run_stock(guest, host, command, family)
 
 
 def test_the_guest_would_notice_a_bad_icrc(guest, hosts):

@@ -178,7 +178,8 @@ class Host(Namespace):
         return sum(part["counter"]["packets"] for part in parts if "counter" in part)
 
     def heal(self) -> None:
-        self._network.switch.nft(f"flush table bridge {self.bridge_port}\n")
+        table = f"bridge {self.bridge_port}"
+        self._network.switch.nft(f"add table {table}\nflush table {table}\n")
 
 
 def addresses_of(number: int) -> tuple[str, str, str]:
