@@ -9,6 +9,9 @@ tests_interop_test_cm_late_LDADD = tests/system/librigcm.la
 check_PROGRAMS += tests/interop/every_operation
 tests_interop_every_operation_LDADD = tests/system/librig.la
 
+check_PROGRAMS += tests/interop/mover
+tests_interop_mover_LDADD = tests/system/librig.la
+
 check_PROGRAMS += tests/interop/test_longest
 tests_interop_test_longest_LDADD = tests/system/librig.la
 endif
