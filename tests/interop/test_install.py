@@ -10,7 +10,8 @@ from support.daemon import make_runtime_dir
 from support.paths import SOURCE_DIR
 from support.perftest import parse_table, run_pair
 
-pytestmark = pytest.mark.timeout(900)
+# The group has one worker, so that the tarball and the package are each made once.
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("package")]
 
 PERFTEST = ["ib_send_bw", "--CPU-freq", "--iters", 100]
 

@@ -8,7 +8,7 @@ import pytest
 from support import wait_until
 from support.perftest import parse_table
 
-pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.root, pytest.mark.timeout(900), pytest.mark.xdist_group("package")]
 
 BUS_NAME = "org.usnic.Manager1"
 MANAGER = [BUS_NAME, "/org/usnic/Manager1", BUS_NAME]

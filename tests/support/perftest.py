@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from .daemon import Daemon
 from .net import free_tcp_port, wait_for_listen
 from .process import Process, Result, Word
 
@@ -43,3 +44,13 @@ def parse_table(output: str) -> list[dict[str, float]]:
         elif columns and re.match(r" \d+\s", line):
             rows.append(dict(zip(columns, map(float, line.split()), strict=True)))
     return rows
+
+
+def perftest(daemon: Daemon, program: str, iterations: int, *options: Word) -> list[float]:
+    """Returns the sizes for which the client reports that all iterations were done."""
+    server, client = run_pair(daemon.popen, [program, "-F", "-n", iterations, *options])
+    for side in server, client:
+        assert "usnic0" in side.stdout
+        assert not re.search(r"error|fail|couldn't|unable", side.stdout + side.stderr, re.I), side
+    rows = parse_table(client.stdout)
+    return [row["#bytes"] for row in rows if row["#iterations"] == iterations]

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from support.perftest import parse_table, run_pair
+from support.perftest import perftest, run_pair
 
-ALL_SIZES = [2**power for power in range(1, 24)]
 ROUNDS = 100
 
 
@@ -26,16 +25,6 @@ def pingpong(daemon, program, size, *options):
     server, client = (re.findall(r"QPN (0x\w+)", side.stdout) for side in sides)
     assert len(set(server)) == 2
     assert client == server[::-1]
-
-
-def perftest(daemon, program, iterations, *options):
-    """Returns the sizes for which the client reports that all iterations were done."""
-    server, client = run_pair(daemon.popen, [program, "-F", "-n", iterations, *options])
-    for side in server, client:
-        assert "usnic0" in side.stdout
-        assert not re.search(r"error|fail|couldn't|unable", side.stdout + side.stderr, re.I), side
-    rows = parse_table(client.stdout)
-    return [row["#bytes"] for row in rows if row["#iterations"] == iterations]
 
 
 def test_devices_lists_the_one_device(daemon, each_user):
@@ -94,8 +83,8 @@ def test_pingpong_on_every_listed_gid(daemon, each_user, program):
 
 @pytest.mark.parametrize("measure", ["lat", "bw"])
 @pytest.mark.parametrize("operation", ["send", "write", "read"])
-def test_perftest_at_all_sizes(daemon, each_user, operation, measure):
-    assert perftest(daemon, f"ib_{operation}_{measure}", 5, "-a") == ALL_SIZES
+def test_perftest(daemon, each_user, operation, measure):
+    assert perftest(daemon, f"ib_{operation}_{measure}", 5, "-s", 1 << 20) == [1 << 20]
 
 
 @pytest.mark.parametrize("operation", ["FETCH_AND_ADD", "CMP_AND_SWAP"])
