@@ -40,7 +40,11 @@ static bool owes_responses(struct engine *engine)
 		if (!TAILQ_EMPTY(&link->responders) && link_time_until_stuck(link))
 			return true;
 	link = engine->wire ? engine->wire->link : NULL;
-	return link && !TAILQ_EMPTY(&link->responders) && !wire_is_full(engine->wire);
+	if (!link)
+		return false;
+	/* The outbox may also hold unreliable sends that have completed. */
+	return wire_is_full(engine->wire) ? link_time_until_stuck(link) != 0
+					  : !TAILQ_EMPTY(&link->responders);
 }
 
 static void send_what_is_owed(struct engine *engine)
@@ -51,8 +55,11 @@ static void send_what_is_owed(struct engine *engine)
 		return;
 	deadline = engine->hooks->now() + SETTLE_TIME;
 	while (owes_responses(engine) && engine->hooks->now() < deadline) {
-		bool moved = engine_pass(engine);
+		bool moved;
 
+		if (engine->wire)
+			wire_retry_now(engine->wire);
+		moved = engine_pass(engine);
 		engine_wake_others(engine);
 		if (!moved)
 			sched_yield();
@@ -67,6 +74,7 @@ void engine_settle(struct engine *engine)
 	if (engine->wire && engine->wire->link)
 		LIST_FOREACH(qp, &engine->wire->link->qps, link_entry)
 			reply_take_leave(qp);
+	send_what_is_owed(engine);
 }
 
 void engine_fail(struct engine *engine)

@@ -210,7 +210,7 @@ bool engine_poll(struct engine *engine, bool hungry)
 	}
 	moved = engine_pass(engine);
 	do_chores(engine, engine->hooks->now());
-	return !moved && shares_cpu_with_peer(engine);
+	return !moved && (shares_cpu_with_peer(engine) || wire_is_relayed(engine->wire));
 }
 
 static void let_thread_drive(struct engine *engine)

@@ -83,6 +83,12 @@ void wire_destroy(struct engine *engine);
 bool wire_run(struct wire *wire);
 /* Has the next pass look at an inlet. */
 void wire_expect(struct wire *wire, enum inlet_kind kind);
+/* Whether frames have lately come through the daemon, which needs a CPU for that. */
+static inline bool wire_is_relayed(const struct wire *wire)
+{
+	return wire && wire->inlets[INLET_RELAYED].polled;
+}
+
 /* Call when the engine's driver changes. */
 void wire_choose_watches(struct wire *wire);
 void wire_sweep(struct wire *wire);
@@ -90,6 +96,8 @@ void wire_sweep(struct wire *wire);
 /* wire_send.c, beside wire_reserve() and wire_commit() of link.h. */
 void wire_flush(struct wire *wire);
 void wire_retry(struct timer *timer);
+/* Tries a full socket again without waiting for the timer. */
+void wire_retry_now(struct wire *wire);
 
 static inline bool wire_is_full(const struct wire *wire)
 {

@@ -136,6 +136,12 @@ void wire_retry(struct timer *timer)
 	link_touch(wire->link);
 }
 
+void wire_retry_now(struct wire *wire)
+{
+	timer_stop(&wire->link->engine->timers, &wire->outbox.retry);
+	wire_flush(wire);
+}
+
 static bool has_room(const struct outbox *outbox, uint32_t length)
 {
 	return outbox->count < OUTBOX_BUNDLES &&
