@@ -100,7 +100,7 @@ static void go_back(struct qp *qp, bool timed_out)
 	if (!qp_is_windowed(qp))
 		return;
 	requester->stray_psn = requester->unacked_psn;
-	congestion_lost(qp, timed_out);
+	congestion_went_back(qp);
 	recovery_went_back(qp, timed_out);
 }
 
@@ -114,6 +114,8 @@ static void retry(struct qp *qp, bool timed_out)
 	}
 	qp_count(qp, COUNTER_COMPLETER_RETRY_ERR, 1);
 	go_back(qp, timed_out);
+	if (qp_is_windowed(qp))
+		congestion_lost(qp, timed_out);
 }
 
 /* Every response after a lost packet shows the same loss. */

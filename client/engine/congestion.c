@@ -8,10 +8,20 @@ enum {
 	COST_ORDER_MIN = 10,
 	/* So that one lost ACK does not stop the flow. */
 	ACKS_PER_WINDOW = 4,
+	/* Our own requester asks for no more at once (READ_PART_MAX), and sets the pace itself. */
+	UNPACED_READ_MAX = 256 << 10,
+	BURST_BYTES = 32 << 10,
+	/* A burst that draws no complaint takes this part off the pause. */
+	PAUSE_DECAY = 16,
 };
 
 /* The least time between one QP's CNPs, as is usual for hardware. */
 #define CNP_INTERVAL (50 * NSEC_PER_USEC)
+
+#define PAUSE_FIRST (50 * NSEC_PER_USEC)
+/* A shorter pause is not worth a timer, and a longer one could pass for silence. */
+#define PAUSE_MIN (10 * NSEC_PER_USEC)
+#define PAUSE_MAX (4 * NSEC_PER_MSEC)
 
 static unsigned int cost_order(const struct qp *qp)
 {
@@ -130,6 +140,12 @@ static void cut(struct qp *qp)
 	congestion->growth = 0;
 }
 
+void congestion_went_back(struct qp *qp)
+{
+	qp->requester.congestion.unasked = 0;
+	charge(qp, 0);
+}
+
 /* Going back starts a new round trip, so each loss from here on is news. */
 void congestion_lost(struct qp *qp, bool timed_out)
 {
@@ -138,8 +154,6 @@ void congestion_lost(struct qp *qp, bool timed_out)
 	if ((int32_t)(qp->requester.unacked_psn - congestion->cut_psn) >= 0)
 		cut(qp);
 	congestion->cut_psn = qp->requester.unacked_psn;
-	congestion->unasked = 0;
-	charge(qp, 0);
 	if (timed_out)
 		set_window(qp, CONGESTION_WINDOW_MIN);
 }
@@ -157,7 +171,10 @@ static void back_off(struct qp *qp)
 void congestion_notified(struct qp *qp)
 {
 	qp_count(qp, COUNTER_RP_CNP_HANDLED, 1);
-	back_off(qp);
+	/* It does not say whether requests or answers were marked. */
+	qp->responder.pace.complaint = true;
+	if (qp_may_transmit(qp))
+		back_off(qp);
 }
 
 static void notify_peer(struct qp *qp)
@@ -188,4 +205,33 @@ void congestion_marked(struct qp *qp, const struct packet *packet)
 	/* The pace of answers is set here, by asking for them. */
 	if (operation_table[operation].traits & TRAIT_RESPONSE)
 		back_off(qp);
+}
+
+bool pace_applies(const struct qp *qp, const struct answer *answer)
+{
+	return qp_is_windowed(qp) && answer->length > UNPACED_READ_MAX;
+}
+
+static uint32_t next_pause(const struct pace *pace)
+{
+	uint64_t pause = pace->pause;
+
+	if (pace->complaint)
+		return MIN(MAX(2 * pause, PAUSE_FIRST), PAUSE_MAX);
+	pause -= pause / PAUSE_DECAY;
+	return pause < PAUSE_MIN ? 0 : pause;
+}
+
+bool pace_admits(struct qp *qp)
+{
+	struct pace *pace = &qp->responder.pace;
+
+	if (pace->burst_bytes >= BURST_BYTES) {
+		pace->pause = next_pause(pace);
+		pace->burst_bytes = 0;
+		pace->complaint = false;
+		if (pace->pause)
+			engine_start_timer(qp->engine, &pace->timer, pace->pause);
+	}
+	return !pace->timer.deadline;
 }

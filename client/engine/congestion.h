@@ -9,6 +9,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "client/engine/timer.h"
+
+struct answer;
 struct packet;
 struct qp;
 
@@ -35,6 +38,20 @@ struct congestion {
 	bool in_use;
 };
 
+/*
+ * Another stack asks for a long read in one request, so no window limits the answer. It goes in
+ * bursts instead, with a pause between them that complaints lengthen and their absence shortens.
+ */
+struct pace {
+	/* Runs during a pause. */
+	struct timer timer;
+	/* In nanoseconds; 0 at full speed. */
+	uint32_t pause;
+	uint32_t burst_bytes;
+	/* A CNP, or a duplicate of a long read, has come since the last burst ended. */
+	bool complaint;
+};
+
 /* Call when the QP gets its link or its first PSN. */
 void congestion_start(struct qp *qp);
 /* The PSNs that may be in flight now; at least one. */
@@ -45,14 +62,20 @@ bool congestion_wants_ack(const struct qp *qp, uint32_t limit);
 
 void congestion_sent(struct qp *qp, bool asked);
 void congestion_acknowledged(struct qp *qp, uint32_t count);
-/* The requester has gone back to its oldest packet. */
+/* The requester has gone back to its oldest packet, for whatever reason. */
+void congestion_went_back(struct qp *qp);
+/* The reason was loss. */
 void congestion_lost(struct qp *qp, bool timed_out);
 /* Leaves the QP's share of the link to others, until it next sends or hears something. */
 void congestion_release(struct qp *qp);
 
 /* A packet has come with PACKET_CONGESTED. */
 void congestion_marked(struct qp *qp, const struct packet *packet);
-/* A CNP has come from the peer of a QP that may transmit. */
+/* A CNP has come from the peer. */
 void congestion_notified(struct qp *qp);
+
+bool pace_applies(const struct qp *qp, const struct answer *answer);
+/* Whether the next packet of such an answer may go now. If not, the pace's timer is running. */
+bool pace_admits(struct qp *qp);
 
 #endif

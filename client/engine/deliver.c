@@ -62,9 +62,11 @@ static void take_notification(struct qp *qp, const struct link *link)
 {
 	if (!qp_is_reliable(qp))
 		qp_count(qp, COUNTER_DROP_WRONG_TYPE, 1);
+	else if (!is_ready(qp, 0))
+		qp_count(qp, COUNTER_DROP_WRONG_STATE, 1);
 	else if (!is_from_peer(qp, link) || !link->window_bytes)
 		qp_count(qp, COUNTER_DROP_WRONG_PEER, 1);
-	else if (qp_may_transmit(qp))
+	else
 		congestion_notified(qp);
 }
 

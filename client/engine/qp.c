@@ -121,8 +121,10 @@ static void enter_state(struct qp *qp, enum ibv_qp_state state)
 {
 	bool entered = qp->state != state;
 
-	if (state == IBV_QPS_ERR)
+	if (state == IBV_QPS_ERR) {
 		reply_take_leave(qp);
+		reply_end_pause(qp);
+	}
 	qp->state = state;
 	if (state != IBV_QPS_SQD)
 		qp->attr.sq_draining = false;
@@ -180,6 +182,7 @@ static void use_link(struct qp *qp, struct link *link)
 		return;
 	sender_dequeue(&qp->requester.sender);
 	sender_dequeue(&qp->responder.sender);
+	timer_stop(&qp->engine->timers, &qp->responder.pace.timer);
 	congestion_release(qp);
 	if (old) {
 		LIST_REMOVE(qp, link_entry);
@@ -214,7 +217,10 @@ static void reset(struct qp *qp)
 	header->rtt_us = 0;
 
 	free(qp->responder.answers);
-	qp->responder = (struct responder){ .sender.take_turn = reply_take_turn };
+	qp->responder = (struct responder){
+		.sender.take_turn = reply_take_turn,
+		.pace.timer.expire = reply_resume,
+	};
 	requester_init(qp);
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->mtu_order = __builtin_ctz(qp->engine->port_mtu);

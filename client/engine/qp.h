@@ -112,6 +112,7 @@ struct responder {
 	/* When the last ACK left, or 0 if there is none to repeat. */
 	uint64_t acked_at;
 	uint64_t next_cnp_at;
+	struct pace pace;
 };
 
 struct qp {
@@ -354,6 +355,9 @@ bool reply_catch_up(struct qp *qp);
 /* The QP is about to fall silent, and could not acknowledge a retry if its last ACK were lost. */
 void reply_take_leave(struct qp *qp);
 enum turn reply_take_turn(struct sender *sender);
+void reply_resume(struct timer *timer);
+/* For a QP that has failed: what waited behind its answers need wait no longer. */
+void reply_end_pause(struct qp *qp);
 
 /* deliver.c: checks a packet from a link, and hands it to its QP. */
 void packet_deliver(struct link *link, const struct packet *packet, const char *payload);

@@ -101,6 +101,8 @@ void reply_to_duplicate(struct qp *qp, const struct packet *packet)
 			continue;
 		if (kind == TRAIT_READ && !replay_read(qp, answer, packet))
 			return;
+		if (pace_applies(qp, answer))
+			responder->pace.complaint = true;
 		answer->pending = true;
 		if (age > responder->answers_end - responder->answers_pending)
 			responder->answers_pending = responder->answers_end - age;
@@ -152,6 +154,7 @@ static int send_answer(struct qp *qp, struct answer *answer)
 	return (int)length;
 }
 
+/* A pause also ends in TURN_DONE, with answers still pending. */
 static enum turn send_answers(struct qp *qp)
 {
 	struct responder *responder = &qp->responder;
@@ -159,6 +162,7 @@ static enum turn send_answers(struct qp *qp)
 
 	while (responder->answers_pending != responder->answers_end) {
 		struct answer *answer = answer_at(responder, responder->answers_pending);
+		bool paced = pace_applies(qp, answer);
 		int length;
 
 		if (!answer->pending || qp->state == IBV_QPS_ERR) {
@@ -168,10 +172,14 @@ static enum turn send_answers(struct qp *qp)
 		}
 		if (bytes >= TURN_BYTES)
 			return TURN_OVER;
+		if (unlikely(paced) && !pace_admits(qp))
+			return TURN_DONE;
 		length = send_answer(qp, answer);
 		if (length < 0)
 			return TURN_NO_ROOM;
 		bytes += length;
+		if (unlikely(paced))
+			responder->pace.burst_bytes += length;
 	}
 	return TURN_DONE;
 }
@@ -228,7 +236,8 @@ enum turn reply_take_turn(struct sender *sender)
 	struct responder *responder = &qp->responder;
 	enum turn turn = send_answers(qp);
 
-	if (turn != TURN_DONE || !responder->ack_pending)
+	if (turn != TURN_DONE || !responder->ack_pending ||
+	    responder->answers_pending != responder->answers_end)
 		return turn;
 	if (unlikely(!send_acknowledgement(qp))) {
 		qp_count(qp, COUNTER_ACK_DEFERRED, !responder->ack_deferred);
@@ -240,4 +249,21 @@ enum turn reply_take_turn(struct sender *sender)
 	responder->ack_pending = false;
 	responder->ack_deferred = false;
 	return TURN_DONE;
+}
+
+void reply_resume(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, responder.pace.timer);
+
+	link_send(qp->link, &qp->link->responders, &qp->responder.sender);
+}
+
+void reply_end_pause(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+
+	if (!responder->pace.timer.deadline)
+		return;
+	timer_stop(&qp->engine->timers, &responder->pace.timer);
+	link_wait(qp->link, &qp->link->responders, &responder->sender);
 }

@@ -1,11 +1,14 @@
 /* Windows and recovery on a link that loses packets, on a virtual clock. */
 #include <stdlib.h>
 
+#include "proto/roce.h"
 #include "tests/unit/bottleneck.h"
 
 enum {
 	MESSAGE = 64 * HOST_MTU,
 	SMALL_MESSAGE = 12 * HOST_MTU,
+	LONG_READ = 8 << 20,
+	BURST = 32 << 10,
 };
 
 static const enum ibv_wr_opcode transfers[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ };
@@ -366,6 +369,230 @@ static void many_cnps_in_a_round_trip_halve_the_window_once(void **state)
 	bottleneck_destroy(wire);
 }
 
+static void an_rnr_nak_leaves_the_window_alone(void **state)
+{
+	struct bottleneck *wire = bottleneck_create(1);
+	struct host *client = wire->clients[0];
+
+	(void)state;
+	transfer(wire, IBV_WR_RDMA_WRITE, HOST_MEMORY, 10 * NSEC_PER_MSEC);
+	post(client, IBV_WR_SEND, MESSAGE + HOST_MTU);
+	while (counted(wire, COUNTER_RCVD_RNR_ERR) < 5)
+		bottleneck_step(wire);
+	assert_int_equal(window_of(client), WIRE_WINDOW);
+	assert_int_equal(client->qp.requester.congestion.threshold, UINT32_MAX);
+	assert_int_equal(client->qp.link->flight_bytes, 0);
+	host_post_recv(wire->servers[0], 0, 0, HOST_MEMORY);
+	assert_int_equal(await(wire, NSEC_PER_MSEC), IBV_WC_SUCCESS);
+	assert_int_equal(window_of(client), WIRE_WINDOW);
+	bottleneck_destroy(wire);
+}
+
+/* A responder that only ever reaches RTR, with the test as a requester that has no window. */
+static struct host *create_server(uint32_t window_bytes)
+{
+	static char memory[LONG_READ];
+	struct host *server = host_create();
+
+	server->region.base = memory;
+	server->region.length = sizeof(memory);
+	host_attach_link(server, HOST_MTU);
+	host_connect_windowed(server, 0, window_bytes);
+	host_modify(server,
+		    (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_4096 },
+		    IBV_QP_STATE | IBV_QP_PATH_MTU);
+	return server;
+}
+
+static void inject(struct host *server, uint8_t opcode, uint32_t psn, uint32_t length)
+{
+	const struct packet packet = {
+		.opcode = opcode,
+		.flags = PACKET_ACK_REQUEST,
+		.mtu_order = 12,
+		.qpn = HOST_QPN,
+		.psn = psn,
+		.remote = { 0, HOST_KEY, length },
+	};
+
+	assert_true(host_inject(server, &packet, ""));
+}
+
+struct heard {
+	uint32_t bytes;
+	uint32_t acks;
+};
+
+/* Adds what the server sends while the clock stands still, and returns the bytes among it. */
+static uint32_t listen_to(struct host *server, struct heard *heard)
+{
+	static char payload[4096];
+	uint32_t before = heard->bytes;
+	struct packet packet;
+
+	do {
+		host_run(server);
+		while (host_capture(server, &packet, payload)) {
+			assert_int_equal(heard->acks, 0);
+			heard->acks += packet.opcode == OP_ACKNOWLEDGE;
+			heard->bytes += packet.length;
+		}
+	} while (server->qp.responder.sender.queue);
+	return heard->bytes - before;
+}
+
+/* Moves the clock to the server's next timer, and returns by how much. */
+static uint64_t sit_out_pause(struct host *server, struct heard *heard)
+{
+	uint64_t end = timers_next(&server->engine.timers);
+	uint64_t pause = end - virtual_now;
+
+	assert_in_range(pause, 1, 4 * NSEC_PER_MSEC);
+	virtual_now = end - 1;
+	assert_int_equal(listen_to(server, heard), 0);
+	virtual_now = end;
+	return pause;
+}
+
+static struct host *create_paused_server(struct heard *heard)
+{
+	struct host *server = create_server(WIRE_WINDOW_BYTES);
+
+	inject(server, OP_READ_REQUEST, 0, LONG_READ);
+	inject(server, OPCODE_CNP, 0, 0);
+	assert_int_equal(listen_to(server, heard), BURST);
+	return server;
+}
+
+static void a_cnp_is_handled_or_counted_in_every_state(void **state)
+{
+	static const enum ibv_qp_state states[] = { IBV_QPS_RTR, IBV_QPS_RTS,	IBV_QPS_SQD,
+						    IBV_QPS_ERR, IBV_QPS_RESET, IBV_QPS_INIT };
+	struct host *server = create_server(WIRE_WINDOW_BYTES);
+
+	(void)state;
+	for (uint32_t i = 0; i < ARRAY_SIZE(states); i++) {
+		uint32_t handled = MIN(i + 1, 3U);
+
+		host_modify(server, (struct ibv_qp_attr){ .qp_state = states[i] }, IBV_QP_STATE);
+		inject(server, OPCODE_CNP, 0, 0);
+		host_run(server);
+		assert_int_equal(server->counters[COUNTER_RP_CNP_HANDLED], handled);
+		assert_int_equal(server->counters[COUNTER_DROP_WRONG_STATE], i + 1 - handled);
+	}
+	host_destroy(server);
+}
+
+static void a_long_answer_slows_with_complaints_and_recovers_without(void **state)
+{
+	static const uint8_t complaints[] = { OPCODE_CNP, OP_READ_REQUEST };
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(complaints); i++) {
+		struct host *server = create_server(WIRE_WINDOW_BYTES);
+		uint64_t pause = 25 * NSEC_PER_USEC;
+		struct heard heard = { 0 };
+		uint32_t bytes;
+
+		inject(server, OP_READ_REQUEST, 0, LONG_READ);
+		assert_int_equal(listen_to(server, &heard), LONG_READ);
+		inject(server, OP_READ_REQUEST, LONG_READ >> 12, LONG_READ);
+		for (int round = 0; round < 10; round++) {
+			/* However many come, they count once for each burst. */
+			inject(server, complaints[i], LONG_READ >> 12, LONG_READ);
+			inject(server, complaints[i], LONG_READ >> 12, LONG_READ);
+			assert_int_equal(listen_to(server, &heard), round ? BURST : 0);
+			pause = MIN(2 * pause, 4 * NSEC_PER_MSEC);
+			assert_int_equal(sit_out_pause(server, &heard), pause);
+		}
+		while ((bytes = listen_to(server, &heard)) == BURST) {
+			uint64_t shorter = sit_out_pause(server, &heard);
+
+			assert_in_range(shorter, pause * 9 / 10, pause - 1);
+			pause = shorter;
+		}
+		assert_in_range(bytes, LONG_READ / 2, LONG_READ);
+		assert_int_equal(timers_next(&server->engine.timers), TIMER_NEVER);
+		host_destroy(server);
+	}
+}
+
+static void only_long_answers_on_a_wire_are_paced(void **state)
+{
+	static const struct {
+		uint32_t window_bytes;
+		uint32_t length;
+		uint32_t at_once;
+	} cases[] = {
+		{ 0, LONG_READ, LONG_READ },
+		{ WIRE_WINDOW_BYTES, 256 << 10, 256 << 10 },
+		{ WIRE_WINDOW_BYTES, (256 << 10) + 1, BURST },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct host *server = create_server(cases[i].window_bytes);
+
+		inject(server, OP_READ_REQUEST, 0, cases[i].length);
+		inject(server, OP_READ_REQUEST, 0, cases[i].length);
+		inject(server, OPCODE_CNP, 0, 0);
+		assert_int_equal(listen_to(server, &(struct heard){ 0 }), cases[i].at_once);
+		host_destroy(server);
+	}
+}
+
+/* A duplicate write draws an ACK, and a new one a NAK. */
+static void no_acknowledgement_overtakes_a_paused_answer(void **state)
+{
+	static const uint32_t psns[] = { PSN_MASK, LONG_READ >> 12 };
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(psns); i++) {
+		struct heard heard = { 0 };
+		struct host *server = create_paused_server(&heard);
+
+		inject(server, OP_WRITE_ONLY, psns[i], 0);
+		while (heard.bytes < LONG_READ) {
+			sit_out_pause(server, &heard);
+			listen_to(server, &heard);
+		}
+		assert_int_equal(heard.acks, 1);
+		assert_int_equal(server->qp.header->rq_psn, LONG_READ >> 12);
+		host_destroy(server);
+	}
+}
+
+static void a_pause_ends_with_its_qp(void **state)
+{
+	enum {
+		RESET,
+		FAIL,
+		DESTROY,
+		ENDS
+	};
+
+	(void)state;
+	for (int end = 0; end < ENDS; end++) {
+		struct heard heard = { 0 };
+		struct host *server = create_paused_server(&heard);
+
+		assert_int_not_equal(timers_next(&server->engine.timers), TIMER_NEVER);
+		if (end == RESET) {
+			host_modify(server, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
+				    IBV_QP_STATE);
+		} else if (end == FAIL) {
+			qp_fail(&server->qp, IBV_WC_FATAL_ERR);
+		} else {
+			qp_detach(&server->qp);
+			assert_int_equal(qp_attach(&server->qp), 0);
+		}
+		assert_int_equal(timers_next(&server->engine.timers), TIMER_NEVER);
+		virtual_now += NSEC_PER_SEC;
+		assert_int_equal(listen_to(server, &heard), 0);
+		host_destroy(server);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -381,6 +608,12 @@ int main(void)
 		cmocka_unit_test(eight_senders_share_a_queue_that_drops),
 		cmocka_unit_test(eight_senders_share_a_queue_that_marks),
 		cmocka_unit_test(many_cnps_in_a_round_trip_halve_the_window_once),
+		cmocka_unit_test(an_rnr_nak_leaves_the_window_alone),
+		cmocka_unit_test(a_cnp_is_handled_or_counted_in_every_state),
+		cmocka_unit_test(a_long_answer_slows_with_complaints_and_recovers_without),
+		cmocka_unit_test(only_long_answers_on_a_wire_are_paced),
+		cmocka_unit_test(no_acknowledgement_overtakes_a_paused_answer),
+		cmocka_unit_test(a_pause_ends_with_its_qp),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
