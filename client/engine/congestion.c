@@ -8,8 +8,6 @@ enum {
 	COST_ORDER_MIN = 10,
 	/* So that one lost ACK does not stop the flow. */
 	ACKS_PER_WINDOW = 4,
-	/* Our own requester asks for no more at once (READ_PART_MAX), and sets the pace itself. */
-	UNPACED_READ_MAX = 256 << 10,
 	BURST_BYTES = 32 << 10,
 	/* A burst that draws no complaint takes this part off the pause. */
 	PAUSE_DECAY = 16,
@@ -209,7 +207,7 @@ void congestion_marked(struct qp *qp, const struct packet *packet)
 
 bool pace_applies(const struct qp *qp, const struct answer *answer)
 {
-	return qp_is_windowed(qp) && answer->length > UNPACED_READ_MAX;
+	return qp_is_windowed(qp) && answer->length > READ_PART_MAX;
 }
 
 static uint32_t next_pause(const struct pace *pace)

@@ -19,6 +19,8 @@ enum {
 	/* Enough for a lost packet to be followed by one that draws a NAK. */
 	CONGESTION_WINDOW_MIN = 4,
 	CONGESTION_WINDOW_FIRST = 16,
+	/* The most that our requester asks for at once. It sets the pace of such answers itself. */
+	READ_PART_MAX = 256 << 10,
 };
 
 struct congestion {

@@ -7,8 +7,6 @@ enum {
 	/* What sending returns in place of a length. */
 	NO_ROOM = -1,
 	WINDOW_CLOSED = -2,
-	/* The most that one request asks for on a link that loses packets. */
-	READ_PART_MAX = 256 << 10,
 };
 
 bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,

@@ -184,7 +184,7 @@ def test_by_default_only_ordinary_users_are_limited(configured, connect):
     daemon = configured.start("[device usnic0]\nvfs = 6\n", user=SERVICE)
     for someone, limited in (ALICE, True), (SERVICE, False), (user(0), False):
         (quota,) = daemon.json("quota", "show", "uid", someone.uid)
-        assert [f"max_{kind}" in quota for kind in (*KINDS, "connections")] == [limited] * (len(KINDS) + 1)
+        assert {f"max_{kind}" in quota for kind in (*KINDS, "connections")} == {limited}
     alice = connect(daemon, ALICE)
     for _ in range(3):
         new_vf(alice)
