@@ -32,6 +32,10 @@ struct device {
 	/* What the latest port event was for: a set of enum usnic_port_change. */
 	uint32_t last_change;
 	enum ibv_port_state port_state;
+	/* What port_state is whenever there is a way in. */
+	enum ibv_port_state interface_state;
+	/* Since the last look, the interface may have left and returned with the same index. */
+	bool netdev_doubted;
 	uint64_t guid;
 	/* In bytes. */
 	uint32_t active_mtu;

@@ -66,7 +66,8 @@ static void take_interface(struct device *device, const struct interface *interf
 	device->netdev_index = interface->index;
 	memcpy(device->netdev_name, interface->index ? interface->name : device->settings.netdev,
 	       IF_NAMESIZE);
-	device->port_state = state_of(interface);
+	device->interface_state = state_of(interface);
+	device->port_state = device->interface_state;
 	device->carrier_changes = interface->carrier_changes;
 	if (memcmp(interface->mac, no_mac, ETH_ALEN) != 0)
 		device->guid = guid_of_mac(interface->mac);
@@ -106,6 +107,7 @@ int netdev_attach(struct device *device, struct refusal *refusal)
 	device->gids = (struct gid_table){ 0 };
 	device->last_change = 0;
 	device->netdev_index = 0;
+	device->netdev_doubted = false;
 	device->netdev_name[0] = '\0';
 	if (!name[0])
 		return gid_table_fill(&device->gids, device->guid, refusal);
@@ -163,7 +165,7 @@ static uint32_t changes_since(const struct device *device, const struct device *
 		changes |= USNIC_PORT_GID_CHANGE;
 	if (device->active_mtu != before->active_mtu)
 		changes |= USNIC_PORT_MTU_CHANGE;
-	if (device->netdev_index != before->netdev_index ||
+	if (device->netdev_index != before->netdev_index || device->way_in != before->way_in ||
 	    strcmp(device->netdev_name, before->netdev_name) != 0)
 		changes |= USNIC_PORT_NETDEV_CHANGE;
 	return changes;
@@ -187,22 +189,19 @@ static void fail_stranded_qps(const struct device *device, const struct device *
 	}
 }
 
-static void apply(struct device *device, const struct interface *interface)
+static void announce_changes(struct device *device, const struct device *before)
 {
-	const struct device before = *device;
+	uint32_t changes = changes_since(device, before);
 	struct tracked *object;
-	uint32_t changes;
 
-	take_interface(device, interface);
-	changes = changes_since(device, &before);
 	if (!changes)
 		return;
-	if (device->port_state == IBV_PORT_DOWN && before.port_state != IBV_PORT_DOWN)
+	if (device->port_state == IBV_PORT_DOWN && before->port_state != IBV_PORT_DOWN)
 		device->account.counters[COUNTER_LINK_DOWNED]++;
-	if (device->guid != before.guid)
+	if (device->guid != before->guid)
 		device_save(device);
 	if (changes & (USNIC_PORT_GID_CHANGE | USNIC_PORT_MTU_CHANGE))
-		fail_stranded_qps(device, &before);
+		fail_stranded_qps(device, before);
 	device->last_change = changes;
 	event_port_changed(device);
 	TAILQ_FOREACH(object, &device->core->trackers[SCHEMA_CTX].by_age, by_age)
@@ -210,11 +209,38 @@ static void apply(struct device *device, const struct interface *interface)
 			notice_post_port(&object->context->notices, device, changes);
 }
 
+static void apply(struct device *device, const struct interface *interface)
+{
+	const struct port_hooks *hooks = &device->core->port_hooks;
+	const struct device before = *device;
+
+	take_interface(device, interface);
+	if (hooks->follow) {
+		hooks->follow(device, device->netdev_doubted);
+		if (device->port_state == IBV_PORT_ACTIVE && device->way_in == USNIC_STEERING_AUTO)
+			device->port_state = IBV_PORT_INIT;
+	}
+	device->netdev_doubted = false;
+	announce_changes(device, &before);
+}
+
+void netdev_way_in_found(struct device *device)
+{
+	struct device before = *device;
+
+	before.way_in = USNIC_STEERING_AUTO;
+	device->port_state = device->interface_state;
+	announce_changes(device, &before);
+}
+
 /* Losses of the carrier that came and went unseen are all counted, and announced as one. */
 static void catch_up(struct device *device, struct interface *interface)
 {
 	uint32_t unseen = (interface->carrier_changes - device->carrier_changes) / 2;
 
+	/* One that was made again with the same index counts from the start. */
+	if (interface->carrier_changes < device->carrier_changes)
+		unseen = 1;
 	if (!interface->index || interface->index != device->netdev_index || !unseen)
 		return;
 	if (interface->running && device->port_state != IBV_PORT_DOWN) {
@@ -264,6 +290,15 @@ int netdevs_follow(struct core *core, struct refusal *refusal)
 
 	/* An interface that was renamed from one device to another has been let go by now. */
 	return error || !contested ? error : follow_all(core, &contested, refusal);
+}
+
+void netdevs_doubt(struct core *core, uint32_t index)
+{
+	struct tracked *object;
+
+	TAILQ_FOREACH(object, &core->trackers[SCHEMA_DEV].by_age, by_age)
+		if (!index || object->device->netdev_index == index)
+			object->device->netdev_doubted = true;
 }
 
 bool netdevs_are_on(const struct core *core, uint32_t index)

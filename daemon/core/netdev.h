@@ -45,10 +45,14 @@ typedef int interface_reader(const char *name, uint32_t index, struct interface 
 struct port_hooks {
 	/*
 	 * The device's settings, GIDs and netdev_index are in place, though the index is 0 if the
-	 * interface is absent. A failure refuses the device, or the change to its settings. Later
-	 * changes of the interface come as CORE_EVENT_PORT.
+	 * interface is absent. A failure refuses the device, or the change to its settings.
 	 */
 	int (*open)(void *argument, struct device *device, struct refusal *refusal);
+	/*
+	 * After each look at the interface, and before anyone is told of it. With `afresh`, what
+	 * was set up on the interface may be gone although its index is the same.
+	 */
+	void (*follow)(struct device *device, bool afresh);
 	/* Once for each open that succeeded. The device has no contexts. */
 	void (*close)(void *argument, struct device *device);
 	/* What the BPF program has steered for a flow whose context has a wire. */
@@ -72,6 +76,10 @@ bool netdev_differs(const struct device *device, const struct device_settings *s
  * tells the contexts and the listeners. After a failure some devices are as they were.
  */
 int netdevs_follow(struct core *core, struct refusal *refusal);
+/* The interface with this index has left, or with 0 any may have. The next look acts on that. */
+void netdevs_doubt(struct core *core, uint32_t index);
+/* For the port hooks: announces a way in that was found between two looks. */
+void netdev_way_in_found(struct device *device);
 /* Whether news of the interface with this index, or of any at all, may concern a device. */
 bool netdevs_are_on(const struct core *core, uint32_t index);
 bool netdevs_await_a_name(const struct core *core);

@@ -1,6 +1,7 @@
 /*
  * A message from the kernel is only a reason to look: the interface is then read afresh. So a
- * message that is stale, or was lost to an overrun, needs no handling of its own.
+ * message that is stale, or was lost to an overrun, needs no handling of its own. The exception is
+ * that an interface has left: no look shows that, once it is back with the same index.
  */
 #include "daemon/net/interface_watch.h"
 
@@ -61,6 +62,9 @@ static int on_message(struct nl_msg *message, void *argument)
 
 	if (!nlmsg_valid_hdr(header, is_link ? sizeof(*link) : sizeof(*address)))
 		return NL_SKIP;
+	/* A bridge sends the same type, in its own family, for a port that it lets go. */
+	if (header->nlmsg_type == RTM_DELLINK && link->ifi_family == AF_UNSPEC)
+		netdevs_doubt(watch->core, link->ifi_index);
 	if (is_link)
 		watch->concerned |= netdevs_are_on(watch->core, link->ifi_index) ||
 				    netdevs_await_a_name(watch->core);
@@ -83,6 +87,8 @@ static void on_readable(evutil_socket_t unused, short what, void *argument)
 		drained = result == -NLE_AGAIN;
 		watch->overrun |= result < 0 && !drained;
 	}
+	if (watch->overrun && drained)
+		netdevs_doubt(watch->core, 0);
 	if (watch->concerned || watch->overrun)
 		look(watch);
 	watch->overrun &= !drained;

@@ -109,9 +109,13 @@ static void on_retry(evutil_socket_t socket, short what, void *argument)
 
 	(void)socket;
 	(void)what;
+	if (!port_groups_retry(port))
+		event_add(port->retry, &retry_interval);
+	if (port->socket >= 0)
+		return;
 	reopen(port);
 	if (port->socket >= 0)
-		event_port_changed(port->device);
+		netdev_way_in_found(port->device);
 }
 
 static void note_absence(struct port *port)
@@ -119,15 +123,18 @@ static void note_absence(struct port *port)
 	set_way_in(port, USNIC_STEERING_AUTO, "the interface is not there");
 }
 
-static void follow_interface(struct port *port)
+static void follow_interface(struct device *device, bool afresh)
 {
-	steering_set_addresses(port->steering, &port->device->gids);
-	if (port->index == port->device->netdev_index)
+	struct port *port = device->port;
+
+	steering_set_addresses(port->steering, &device->gids);
+	if (port->index == device->netdev_index && !afresh)
 		return;
 	event_del(port->retry);
 	close_socket(port);
-	port->index = port->device->netdev_index;
-	port_groups_renew(port);
+	port->index = device->netdev_index;
+	if (!port_groups_renew(port))
+		event_add(port->retry, &retry_interval);
 	if (port->index)
 		reopen(port);
 	else
@@ -153,9 +160,7 @@ static void hear(struct core_listener *listener, const struct core_event *event)
 
 	if (object->device != port->device)
 		return;
-	if (event->kind == CORE_EVENT_PORT)
-		follow_interface(port);
-	else if (event->subject.type == SCHEMA_FLOW)
+	if (event->subject.type == SCHEMA_FLOW)
 		follow_flow(port, (const struct flow *)object, event->kind);
 	else if (event->subject.type == SCHEMA_CTX && event->kind == CORE_EVENT_REMOVED)
 		wire_close(object->context);
@@ -244,6 +249,7 @@ static struct flow_traffic read_steered(const struct flow *flow)
 void port_serve(struct core *core, struct event_base *loop)
 {
 	core->port_hooks = (struct port_hooks){ .open = open_port,
+						.follow = follow_interface,
 						.close = close_port,
 						.join = port_join,
 						.leave = port_leave,

@@ -19,7 +19,7 @@ struct holder {
 struct port_group {
 	struct in6_addr address;
 	uint32_t joins;
-	/* NULL while there is no interface. */
+	/* NULL while there is no interface, or it could not be joined again. */
 	struct holder *holder;
 	/* Newest first, so the first holder is the likeliest to have room. */
 	LIST_ENTRY(port_group) in_port;
@@ -122,8 +122,10 @@ int port_join(struct device *device, const struct in6_addr *address, struct refu
 		return refuse(refusal, -ENETDOWN, "%s has no interface", device->settings.name);
 	group = find(port, address);
 	if (group) {
-		group->joins++;
-		return 0;
+		error = group->holder ? 0 : hold(port, group, refusal);
+		if (!error)
+			group->joins++;
+		return error;
 	}
 	group = malloc(sizeof(*group));
 	if (!group)
@@ -151,16 +153,32 @@ void port_leave(struct device *device, const struct in6_addr *address)
 	free(group);
 }
 
-void port_groups_renew(struct port *port)
+bool port_groups_renew(struct port *port)
 {
 	struct port_group *group;
 	struct refusal refusal;
+	bool whole = true;
 
 	LIST_FOREACH(group, &port->groups, in_port)
 		release(group);
+	LIST_FOREACH(group, &port->groups, in_port) {
+		if (!hold(port, group, &refusal))
+			continue;
+		log_message(LOG_WARNING, "%s; trying again", refusal.text);
+		whole = false;
+	}
+	return whole;
+}
+
+bool port_groups_retry(struct port *port)
+{
+	struct port_group *group;
+	bool whole = true;
+
 	LIST_FOREACH(group, &port->groups, in_port)
-		if (hold(port, group, &refusal))
-			log_message(LOG_WARNING, "%s", refusal.text);
+		if (!group->holder && hold(port, group, NULL))
+			whole = false;
+	return whole;
 }
 
 void port_groups_done(struct port *port)

@@ -17,7 +17,7 @@ struct port {
 	/* -1 and NULL while it is not open. */
 	int socket;
 	struct event *readable;
-	/* Pending while someone else has the port on an interface that has returned. */
+	/* Pending while an interface that has returned lacks the socket, or a group. */
 	struct event *retry;
 
 	struct relay *relay;
@@ -28,8 +28,10 @@ struct port {
 	LIST_HEAD(, port_group) groups;
 };
 
-/* Joins every group afresh, on the interface that the port has now. */
-void port_groups_renew(struct port *port);
+/* Joins every group afresh, on the interface that the port has now. False if one is missing. */
+bool port_groups_renew(struct port *port);
+/* The same for only those that are missing, and without a word in the log. */
+bool port_groups_retry(struct port *port);
 void port_groups_done(struct port *port);
 
 #endif

@@ -98,18 +98,96 @@ static __always_inline __u32 read_qpn(struct __sk_buff *skb, __u32 frame)
 	return bpf_ntohl(word) & QPN_MASK;
 }
 
-/* Returns the number of frames, or 0 unless each is long enough and names that QP. */
-static __always_inline __u32 count_frames(struct __sk_buff *skb, __u32 first, __u32 size, __u32 qpn)
-{
-	__u32 frame_size = skb->gso_size ? skb->gso_size : size;
-	__u32 count = (size + frame_size - 1) / frame_size;
+/*
+ * Where a datagram's frames are in the packet. Loops over them end by offset and not by count:
+ * the verifier would follow each value of a count through every later loop.
+ */
+struct bundle {
+	__u32 first;
+	__u32 end;
+	/* Of each but the last, which may be shorter. */
+	__u32 frame_size;
+};
 
-	if (count > SEGMENTS_MAX || size - (count - 1) * frame_size < FRAME_SIZE_MIN)
+/* Returns 0 if there are too many, or one is too short. */
+static __always_inline __u32 count_frames(const struct bundle *bundle)
+{
+	__u32 size = bundle->end - bundle->first;
+	__u32 count = (size + bundle->frame_size - 1) / bundle->frame_size;
+
+	if (count > SEGMENTS_MAX || size - (count - 1) * bundle->frame_size < FRAME_SIZE_MIN)
 		return 0;
-	for (__u32 i = 1; i < count && i < SEGMENTS_MAX; i++)
-		if (read_qpn(skb, first + i * frame_size) != qpn)
-			return 0;
 	return count;
+}
+
+/* NULL unless the QP belongs to the socket with this key. */
+static __always_inline struct steering_flow *owned_flow(__u32 qpn, __u64 key)
+{
+	struct steering_flow *flow = bpf_map_lookup_elem(&flows, &qpn);
+
+	if (!flow || *(volatile __u64 *)&flow->route != (key << STEERING_QPN_BITS | qpn))
+		return NULL;
+	return flow;
+}
+
+static __always_inline void charge(struct steering_flow *flow, __u32 packets, __u32 bytes)
+{
+	__sync_fetch_and_add(&flow->packets, packets);
+	__sync_fetch_and_add(&flow->bytes, bytes);
+}
+
+/*
+ * These three are global so that the verifier checks each once. Inlined, they are checked for every
+ * turn of their loops, which takes seconds without CAP_PERFMON.
+ */
+__noinline int frame_names(struct __sk_buff *skb, __u32 at, __u32 qpn)
+{
+	return read_qpn(skb, at) == qpn;
+}
+
+__noinline int frame_belongs(struct __sk_buff *skb, __u32 at, __u64 key)
+{
+	return owned_flow(read_qpn(skb, at), key) != NULL;
+}
+
+/* Returns where the next frame is. */
+__noinline __u32 charge_frame(struct __sk_buff *skb, __u32 at, __u32 size, __u32 end, __u64 key)
+{
+	struct steering_flow *flow = owned_flow(read_qpn(skb, at), key);
+
+	if (flow)
+		charge(flow, 1, end - at < size ? end - at : size);
+	return at + size;
+}
+
+static __always_inline bool all_name(struct __sk_buff *skb, const struct bundle *bundle, __u32 qpn)
+{
+	__u32 at = bundle->first + bundle->frame_size;
+
+	for (__u32 i = 1; i < SEGMENTS_MAX && at < bundle->end; i++, at += bundle->frame_size)
+		if (!frame_names(skb, at, qpn))
+			return false;
+	return true;
+}
+
+static __always_inline bool all_belong(struct __sk_buff *skb, const struct bundle *bundle,
+				       __u64 key)
+{
+	__u32 at = bundle->first + bundle->frame_size;
+
+	for (__u32 i = 1; i < SEGMENTS_MAX && at < bundle->end; i++, at += bundle->frame_size)
+		if (!frame_belongs(skb, at, key))
+			return false;
+	return true;
+}
+
+static __always_inline void charge_each(struct __sk_buff *skb, const struct bundle *bundle,
+					__u64 key)
+{
+	__u32 at = bundle->first;
+
+	for (__u32 i = 0; i < SEGMENTS_MAX && at < bundle->end; i++)
+		at = charge_frame(skb, at, bundle->frame_size, bundle->end, key);
 }
 
 /* A filter can outlive a daemon that is killed, and by then its QPNs may be other people's. */
@@ -136,13 +214,33 @@ static __always_inline bool assign(struct __sk_buff *skb, __u64 key)
 	return !error;
 }
 
+static __always_inline void steer_bundle(struct __sk_buff *skb, const struct bundle *bundle)
+{
+	__u32 qpn = read_qpn(skb, bundle->first), count = count_frames(bundle);
+	struct steering_flow *flow = bpf_map_lookup_elem(&flows, &qpn);
+	__u64 route, key;
+
+	if (!count || !flow || !daemon_is_there())
+		return;
+	route = *(volatile __u64 *)&flow->route;
+	key = route >> STEERING_QPN_BITS;
+	if ((route & QPN_MASK) != qpn)
+		return;
+	/* A bundle left to the relay is overtaken by later ones, so a context's own all come here.
+	 */
+	if (all_name(skb, bundle, qpn)) {
+		if (assign(skb, key))
+			charge(flow, count, bundle->end - bundle->first);
+	} else if (all_belong(skb, bundle, key) && assign(skb, key)) {
+		charge_each(skb, bundle, key);
+	}
+}
+
 static __always_inline void steer(struct __sk_buff *skb)
 {
 	struct in6_addr destination = { 0 };
-	struct steering_flow *flow;
-	__u32 at, size, qpn, count;
 	struct udphdr udp = { 0 };
-	__u64 route;
+	__u32 at, size;
 
 	/* A tagged packet is a VLAN interface's. */
 	if (skb->pkt_type != PACKET_HOST || skb->vlan_present)
@@ -157,17 +255,7 @@ static __always_inline void steer(struct __sk_buff *skb)
 		return;
 	at += sizeof(udp);
 	size -= sizeof(udp);
-
-	qpn = read_qpn(skb, at);
-	count = count_frames(skb, at, size, qpn);
-	flow = bpf_map_lookup_elem(&flows, &qpn);
-	if (!count || !flow || !daemon_is_there())
-		return;
-	route = *(volatile __u64 *)&flow->route;
-	if ((route & QPN_MASK) != qpn || !assign(skb, route >> STEERING_QPN_BITS))
-		return;
-	__sync_fetch_and_add(&flow->packets, count);
-	__sync_fetch_and_add(&flow->bytes, size);
+	steer_bundle(skb, &(struct bundle){ at, at + size, skb->gso_size ? skb->gso_size : size });
 }
 
 SEC("tc")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from support.bus import Bus
 from support.daemon import Daemon
-from support.hosts import start_between
+from support.hosts import ROCE_PORT, start_between
 from support.net import free_tcp_port, wait_for_listen
 from support.netlink import Client
 from support.wait import wait_until
@@ -167,6 +168,31 @@ def test_an_interface_that_is_absent_renamed_and_replaced(network):
     await_device(host, state="DOWN", netdev="eth0")
     assert device(host)["netdev_index"] not in (0, index)
     assert [qp["state"] for qp in host.daemon.json("res", "show", "qp")] == ["ERR"]
+
+
+def test_the_port_is_active_only_with_a_way_in(host):
+    monitor = host.daemon.clients.popen(
+        host.daemon.paths.usnicctl, "-j", "monitor", "dev", env=host.daemon.env
+    )
+    monitor.wait_for_output("\n")
+    watcher = Watcher(host)
+    host.ip("link delete eth0")
+    await_device(host, netdev_index=0)
+    with host.entered():
+        rival = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+    with rival:
+        rival.bind(("::", ROCE_PORT))
+        host.plug()
+        await_device(host, state="INIT", gids=GIDS)
+        assert '"event": "active"' not in watcher.process.stdout
+    watcher.process.wait_for_output('"event": "active"')
+    assert device(host)["state"] == "ACTIVE"
+
+    wait_until(lambda: lines_of(monitor)[-1].get("state") == "ACTIVE", "the monitor")
+    *without, last = lines_of(monitor)[1:]
+    assert "PORT_ACTIVE" in last["last_change"] and "way_in" in last
+    assert not any("way_in" in event for event in without if not event["netdev_index"])
+    assert not any("PORT_ACTIVE" in event["last_change"] for event in without)
 
 
 def test_a_daemon_that_missed_the_news_catches_up(network, host):

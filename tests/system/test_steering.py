@@ -14,8 +14,8 @@ from ipaddress import IPv6Address
 import pytest
 
 from support import CURRENT_USER, User, ordinary_user, without_tcx
-from support.hosts import ROCE_PORT
-from support.netlink import Context
+from support.hosts import ROCE_PORT, Namespace
+from support.netlink import Context, Refused
 from support.process import NOBODY
 from support.wait import wait_until
 
@@ -127,6 +127,9 @@ class Scene:
         wait_until(lambda: sum(self.drops().values()) >= sum(wanted.values()), "the drops")
         assert self.drops() == wanted
 
+    def is_in(self, group):
+        return group in self.host.run("ip", "maddress", "show", "eth0").stdout.split()
+
     def filters(self):
         listing = self.host.run("tc", "-j", "filter", "show", "dev", "eth0", "ingress").stdout
         return [entry for entry in json.loads(listing) if "options" in entry]
@@ -182,6 +185,25 @@ def test_frames_reach_their_owner_alone_and_are_counted(scene):
         assert second.header[2] == scene.sender.getsockname()[1]
         assert second.header[6:] == (0x6B, 9)
     assert scene.drops() == {}
+
+
+@on("tcx")
+def test_a_bundle_for_several_qps_of_one_context_is_steered(scene):
+    owner, other = scene.owner(), scene.owner()
+    qpns = [owner.qpn, *(owner.create_qp(qp_type=UD)["lqpn"] for _ in range(2))]
+    bundle = [frame(qpns[i % 3], 100, i) for i in range(63)] + [frame(qpns[1], 20)]
+    for address in scene.host.ipv4, scene.host.ipv6:
+        scene.send(*bundle, to=address)
+        assert owner.take(64) == ("tc", bundle)
+
+    # One frame that is another's, or nobody's, leaves all to the relay.
+    for stranger in other.qpn, 0:
+        scene.send(*bundle[:63], frame(stranger))
+        assert owner.take(63) == ("relay", bundle[:63])
+    assert other.take() == ("relay", [frame(other.qpn)])
+    flows = [scene.show("-d", "flow", "show", "lqpn", qpn)[0] for qpn in qpns]
+    counts = [(flow["tc_packets"], flow["tc_bytes"], flow["relay_packets"]) for flow in flows]
+    assert counts == [(42, 4200, 42), (44, 4240, 42), (42, 4200, 42)]
 
 
 @on("tcx", "relay")
@@ -333,6 +355,47 @@ def test_the_way_in_follows_the_interface(scene):
     wait_until(lambda: "100.77" not in str(scene.show("-d", "dev", "show")), "its removal")
     scene.send(frame(owner.qpn), to="198.51.100.77")
     scene.expect_drops(wrong_address=1)
+
+
+@pytest.mark.parametrize("overrun", [False, True])
+@on("tcx")
+def test_an_interface_that_returns_unseen_with_its_index_is_set_up_again(scene, overrun):
+    host, owner, group = scene.host, scene.owner(), "239.1.1.1"
+    owner.call("qp_attach", lqpn=owner.qpn, mgid=gid(group).packed)
+    index = scene.device()["netdev_index"]
+    away = Namespace(scene.network.processes)
+    host.daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        if overrun:
+            host.ip(*(f"link set lo mtu {2000 + number}" for number in range(2000)))
+        host.ip(f"link set eth0 netns {away.pid}")
+        away.ip(f"link set eth0 netns {host.pid}")
+        host.ip(f"address add {host.ipv4}/24 dev eth0", "link set eth0 up", "link show eth0")
+        scene.network.switch.ip(f"link show {host.bridge_port}")
+    finally:
+        host.daemon.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: scene.is_in(group), "the group")
+    assert scene.device()["netdev_index"] == index
+    scene.send(frame(owner.qpn))
+    assert owner.take() == ("tc", [frame(owner.qpn)])
+
+
+@on("relay")
+def test_a_group_that_cannot_be_joined_again_is_refused_and_retried(scene):
+    host, owner, late, group = scene.host, scene.owner(), scene.owner(), "239.1.1.1"
+    limit = "/proc/sys/net/ipv4/igmp_max_memberships"
+    owner.call("qp_attach", lqpn=owner.qpn, mgid=gid(group).packed)
+    host.run("sh", "-c", f"echo 0 >{limit}")
+    host.ip("link del eth0")
+    host.plug()
+    wait_until(lambda: "cannot join the group" in host.daemon.process.stderr, "the warning")
+    with pytest.raises(Refused, match="eth0 cannot join the group"):
+        late.call("qp_attach", lqpn=late.qpn, mgid=gid(group).packed)
+
+    host.run("sh", "-c", f"echo 20 >{limit}")
+    wait_until(lambda: scene.is_in(group), "the group")
+    owner.call("qp_detach", lqpn=owner.qpn, mgid=gid(group).packed)
+    assert not scene.is_in(group)
 
 
 @on("relay")
