@@ -96,6 +96,7 @@ int main(int argc, char **argv)
 	struct ibv_cq *cq;
 
 	check(!context, "opening a device");
+	ibv_free_device_list(devices);
 	pd = ibv_alloc_pd(context);
 	cq = ibv_create_cq(context, 1, NULL, NULL, 0);
 	check(!pd || !cq, "making a PD and a CQ");
