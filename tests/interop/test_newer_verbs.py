@@ -22,7 +22,7 @@ def test_flush(daemon, paths, processes, tmp_path):
     sources = [SOURCE_DIR / "tests/system/test_flush.c", *SOURCE_DIR.glob("tests/system/rig/*.c")]
     flags = ["-D_GNU_SOURCE", "-DNEWER_VERBS", "-pthread", "-I", SOURCE_DIR]
     flags += ["-I", prefix / "include", f"-Wl,-rpath,{prefix}/lib"]
-    libraries = [prefix / "lib/libibverbs.so", "-lcmocka"]
+    libraries = [prefix / "lib/libibverbs.so", prefix / "lib/librdmacm.so", "-lcmocka"]
     processes.run("cc", *flags, *sources, *libraries, "-o", program, timeout=60)
 
     cases = parse_cases(daemon.run(program, merge_stderr=True).stdout)

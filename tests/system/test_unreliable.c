@@ -73,7 +73,8 @@ static void a_uc_send_that_fails_half_way_stops_only_the_send_queue(void **state
 	struct ibv_sge pieces[] = { sge_at(pair.a, 0, MIB), sge_at(pair.a, 0, 1) };
 	struct request request;
 
-	post_recv(pair.b, 9, 0, pair.b->size);
+	/* The first part may still be arriving when b sends from the start of its buffer. */
+	post_recv(pair.b, 9, MTU, pair.b->size - MTU);
 	prepare(&request, pair.a, IBV_WR_SEND, 1, 0, 0);
 	pieces[1].lkey++;
 	request.wr.sg_list = pieces;
