@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ from support.process import Word
 from support.sanitizers import Sanitizers
 from support.totals import Totals
 
+# Stock XRC programs make these files and leave them, and then no other user can run them.
+XRC_FILES = [Path(f"/tmp/xrc_domain{side}") for side in ("", "_client", "_server")]
+
 
 def pytest_configure(config: pytest.Config) -> None:
     try:
@@ -27,6 +31,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(cmocka.CaseReporter(config))
         config.pluginmanager.register(Totals())
+        for file in XRC_FILES:
+            if not file.exists():
+                config.add_cleanup(partial(file.unlink, missing_ok=True))
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
