@@ -84,15 +84,6 @@ struct qp_header {
 	_Alignas(CACHE_LINE) uint64_t counters[COUNTER_ROOM];
 };
 
-/* Where a datagram goes, and what its GRH says. */
-struct wqe_address {
-	union ibv_gid dgid;
-	uint32_t flow_label;
-	uint8_t sgid_index;
-	uint8_t hop_limit;
-	uint8_t traffic_class;
-};
-
 struct send_wqe {
 	_Atomic uint32_t stamp;
 	/* enum ibv_wr_opcode and enum ibv_send_flags. */
@@ -117,7 +108,7 @@ struct send_wqe {
 			uint64_t compare;
 		} remote;
 		struct {
-			struct wqe_address address;
+			struct ibv_global_route address;
 			uint32_t qpn;
 			uint32_t qkey;
 		} datagram;

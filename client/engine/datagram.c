@@ -32,17 +32,9 @@ static uint32_t grh_size(const struct link *link)
 }
 
 static void commit_to_wire(const struct qp *qp, struct wire *wire, const struct packet *packet,
-			   const struct wqe_address *address)
+			   const struct ibv_global_route *address)
 {
-	const struct ibv_global_route route = {
-		.dgid = address->dgid,
-		.flow_label = address->flow_label,
-		.sgid_index = address->sgid_index,
-		.hop_limit = address->hop_limit,
-		.traffic_class = address->traffic_class,
-	};
-
-	wire_commit(wire, packet, &route);
+	wire_commit(wire, packet, address);
 	qp_count(qp, COUNTER_WIRE_SENT_PKTS, 1);
 	qp_count(qp, COUNTER_SENT_PKTS, 1);
 	qp_count(qp, COUNTER_SENT_BYTES, packet->length);
@@ -50,7 +42,7 @@ static void commit_to_wire(const struct qp *qp, struct wire *wire, const struct 
 
 static void write_grh(const struct qp *qp, const struct send_wqe *wqe, char *to)
 {
-	const struct wqe_address *address = &wqe->datagram.address;
+	const struct ibv_global_route *address = &wqe->datagram.address;
 	const struct grh_fields grh = {
 		.sgid = qp->engine->gids[address->sgid_index],
 		.dgid = address->dgid,

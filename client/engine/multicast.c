@@ -11,18 +11,13 @@ struct attachment {
 	LIST_ENTRY(attachment) entry;
 };
 
-static bool is_for(const struct attachment *attachment, const union ibv_gid *gid)
-{
-	return memcmp(attachment->gid.raw, gid->raw, sizeof(gid->raw)) == 0;
-}
-
 /* With no GID, any of the QP's attachments. */
 static struct attachment *find(const struct qp *qp, const union ibv_gid *gid)
 {
 	struct attachment *attachment;
 
 	LIST_FOREACH(attachment, &qp->engine->attachments, entry)
-		if (attachment->qp == qp && (!gid || is_for(attachment, gid)))
+		if (attachment->qp == qp && (!gid || gid_equal(&attachment->gid, gid)))
 			break;
 	return attachment;
 }
@@ -76,7 +71,7 @@ bool multicast_deliver(struct link *link, const struct packet *packet, const cha
 	if (packet->length < GRH_SIZE || grh_read(payload, &grh))
 		return false;
 	LIST_FOREACH(attachment, &link->engine->attachments, entry) {
-		if (!is_for(attachment, &grh.dgid))
+		if (!gid_equal(&attachment->gid, &grh.dgid))
 			continue;
 		found = true;
 		copy.qpn = attachment->qp->verbs.qp_num;

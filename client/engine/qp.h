@@ -365,7 +365,7 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 /* What an ibv_ah points to. */
 struct ah {
 	struct ibv_ah verbs;
-	struct wqe_address address;
+	struct ibv_global_route address;
 };
 
 #endif

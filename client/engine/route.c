@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <usnic/netlink.h>
 
+#include "proto/grh.h"
 #include "proto/multicast.h"
 
 /* As long as any other call waits for the daemon. */
@@ -47,7 +48,7 @@ static struct route *lookup(const struct engine *engine, const union ibv_gid *gi
 {
 	struct route *route = idmap_get(&engine->routes, qpn);
 
-	while (route && memcmp(route->gid.raw, gid->raw, sizeof(gid->raw)) != 0)
+	while (route && !gid_equal(&route->gid, gid))
 		route = route->same_qpn;
 	return route;
 }

@@ -25,7 +25,7 @@ static int check_address(struct context *context, const struct ibv_ah_attr *attr
 static int track(struct ah *ah, struct refusal *refusal)
 {
 	struct context *context = context_of(ah->verbs.context);
-	const struct wqe_address *address = &ah->address;
+	const struct ibv_global_route *address = &ah->address;
 	struct record *request = context_begin(context);
 	int error;
 
@@ -53,13 +53,8 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (!ah)
 		return fail_null(__func__, NO_MEMORY(&refusal), &refusal);
 	ah->verbs = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	ah->address = (struct wqe_address){
-		.dgid = attr->grh.dgid,
-		.flow_label = attr->grh.flow_label & FLOW_LABEL_MASK,
-		.sgid_index = attr->grh.sgid_index,
-		.hop_limit = attr->grh.hop_limit,
-		.traffic_class = attr->grh.traffic_class,
-	};
+	ah->address = attr->grh;
+	ah->address.flow_label &= FLOW_LABEL_MASK;
 	error = track(ah, &refusal);
 	if (error) {
 		free(ah);
@@ -93,7 +88,7 @@ static int source_index_for(const struct device_info *device, const union ibv_gi
 	for (int index = 0; index < DEVICE_GIDS_MAX; index++) {
 		const struct device_gid *entry = device_gid_at(device, index);
 
-		if (entry && memcmp(entry->gid.raw, gid->raw, sizeof(gid->raw)) == 0)
+		if (entry && gid_equal(&entry->gid, gid))
 			return index;
 		if (entry && fallback < 0 && gid_is_ipv4(&entry->gid) == gid_is_ipv4(gid))
 			fallback = index;
