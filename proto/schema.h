@@ -121,6 +121,8 @@ enum schema_command_flag {
 	SCHEMA_DUMP_ONLY = 1 << 4,
 	/* Acts on the connection's session with the connection manager. */
 	SCHEMA_SESSION = 1 << 5,
+	/* The request may bring one descriptor. */
+	SCHEMA_DESCRIPTOR = 1 << 6,
 };
 
 struct schema_command {

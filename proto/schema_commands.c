@@ -15,6 +15,7 @@
 	}
 #define QP_CAPACITY                                                                                \
 	A(MAX_SEND_WR), A(MAX_RECV_WR), A(MAX_SEND_SGE), A(MAX_RECV_SGE), A(MAX_INLINE_DATA)
+#define GROUP_COUNTS A(WQ_COUNT), A(RQ_COUNT), A(CQ_COUNT), A(INTR_COUNT)
 #define DEVICE_SETTINGS                                                                            \
 	A(DEV_TYPE), A(MAX_VF), A(WQ_PER_VF), A(RQ_PER_VF), A(CQ_PER_VF), A(INTR_PER_VF),          \
 		A(VENDOR_ID), A(PART_ID), A(NETDEV_NAME), A(STEERING), A(OTHER_NAMESPACES)
@@ -123,6 +124,22 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.required = SCHEMA_LIST(A(LQPN), A(QP_MASK)),
 		.optional = SCHEMA_LIST(A(QP_STATE), A(QP_CUR_STATE), A(ACCESS), A(PKEY_INDEX), A(PORT), A(QKEY), A(IS_GLOBAL), A(AV_PORT), A(SGID_INDEX), A(DGID), A(FLOW_LABEL), A(HOP_LIMIT), A(TRAFFIC_CLASS), A(PATH_MTU), A(TIMEOUT), A(RETRY_CNT), A(RNR_RETRY), A(RQ_PSN), A(SQ_PSN), A(MAX_RD_ATOMIC), A(MAX_DEST_RD_ATOMIC), A(MIN_RNR_TIMER), A(PATH_MIG_STATE), A(RQPN)),
 		.reply = SCHEMA_LIST(A(QP_STATE), A(QP_GENERATION), A(LINK_ID)),
+	},
+	[USNIC_CMD_GROUP_NEW] = {
+		.name = "group-new",
+		.summary = "Create a usNIC group, in RESET; a udp request passes a bound socket",
+		.flags = SCHEMA_CONTEXT | SCHEMA_DESCRIPTOR,
+		.required = SCHEMA_LIST(A(PDN), A(FLOW_TRANSPORT)),
+		.optional = SCHEMA_LIST(A(FLOW_NUMBER), GROUP_COUNTS, QP_CAPACITY, A(CQE)),
+		.reply = SCHEMA_LIST(A(LQPN), A(VF), A(QP_GENERATION), A(MEMORY_OFFSET), QP_CAPACITY, A(CQE), A(SLOT), A(FLOW)),
+	},
+	[USNIC_CMD_GROUP_SET] = {
+		.name = "group-set",
+		.summary = "Move a usNIC group to a state, perhaps adding a flow; the reply has all its flows",
+		.flags = SCHEMA_CONTEXT | SCHEMA_DESCRIPTOR,
+		.required = SCHEMA_LIST(A(LQPN), A(QP_STATE)),
+		.optional = SCHEMA_LIST(A(FLOW_TRANSPORT), A(FLOW_NUMBER)),
+		.reply = SCHEMA_LIST(A(QP_STATE), A(QP_GENERATION), A(QUEUES_ENABLED), A(RAISED_FATAL), A(FLOW)),
 	},
 	[USNIC_CMD_QP_ATTACH] = {
 		.name = "qp-attach",

@@ -99,6 +99,14 @@ enum usnic_command {
 	USNIC_CMD_MW_DEL,
 	USNIC_CMD_CQ_SET,
 	USNIC_CMD_CM_EVENT_WRITE,
+	/*
+	 * A usNIC group, in RESET, from a resource spec (the four counts) and a transport spec:
+	 * FLOW_TRANSPORT and, for roce, FLOW_NUMBER (absent or 0 to have one allocated) or, for
+	 * udp, one descriptor, a bound socket. It is a QP: QP_GET shows it, and QP_DEL destroys it.
+	 */
+	USNIC_CMD_GROUP_NEW,
+	/* Moves a group to QP_STATE. The request may bring a transport spec for a further flow. */
+	USNIC_CMD_GROUP_SET,
 
 	USNIC_CMD_COUNT
 };
@@ -402,6 +410,21 @@ enum usnic_attribute {
 	USNIC_ATTR_STAT_DROP_PORT_FULL,
 	USNIC_ATTR_STAT_DROP_SOCKET_FULL,
 
+	/* A group's resource spec. One that is absent is 0. */
+	USNIC_ATTR_WQ_COUNT,
+	USNIC_ATTR_RQ_COUNT,
+	USNIC_ATTR_CQ_COUNT,
+	USNIC_ATTR_INTR_COUNT,
+	/* The move raised QP_FATAL. No notice repeats what an owner's own request has raised. */
+	USNIC_ATTR_RAISED_FATAL,
+	/* In dumps: whether a group's queues are enabled, and each queue with its slot. */
+	USNIC_ATTR_QUEUES_ENABLED,
+	USNIC_ATTR_GROUP_QUEUE,
+	/* The address that a udp flow's socket is bound to. */
+	USNIC_ATTR_FLOW_ADDRESS,
+	USNIC_ATTR_USED_PORTS,
+	USNIC_ATTR_QUOTA_PORTS,
+
 	USNIC_ATTR_COUNT
 };
 
@@ -446,6 +469,13 @@ enum usnic_transport {
 	USNIC_TRANSPORT_ROCE = 1,
 	USNIC_TRANSPORT_UDP,
 };
+
+/* The most that one group may have. */
+#define USNIC_GROUP_WQS_MAX 8
+#define USNIC_GROUP_RQS_MAX 8
+#define USNIC_GROUP_CQS_MAX 16
+#define USNIC_GROUP_INTRS_MAX 16
+#define USNIC_GROUP_FLOWS_MAX 64
 
 /* What the daemon has to tell a context, in reply to USNIC_CMD_NOTICE_GET. */
 enum usnic_notice {
