@@ -16,6 +16,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/cq.h \
 	daemon/core/describe.c \
 	daemon/core/describe.h \
+	daemon/core/describe_device.c \
+	daemon/core/describe_queues.c \
 	daemon/core/device.c \
 	daemon/core/device.h \
 	daemon/core/dump.c \
@@ -69,6 +71,7 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/stat.h \
 	daemon/core/vf.c \
 	daemon/core/vf.h \
+	daemon/core/view.h \
 	daemon/core/xrcd.c \
 	daemon/core/xrcd.h
 

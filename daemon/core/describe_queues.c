@@ -1,0 +1,168 @@
+/* QPs, their flows, CQs and SRQs, as records. */
+#include "daemon/core/core.h"
+#include "daemon/core/device.h"
+#include "daemon/core/flow.h"
+#include "daemon/core/snapshot.h"
+#include "daemon/core/view.h"
+
+enum {
+	/* Keeps an SRQ within one message. Each QP names its SRQ too. */
+	SRQ_QPS_SHOWN = 256
+};
+
+static void put_match(const struct view *view, const struct flow *flow)
+{
+	put(view, A(FILTER_ID), flow->tracked.id);
+	put(view, A(FLOW_TRANSPORT), flow->transport);
+	put(view, A(FLOW_NUMBER), flow->number);
+}
+
+void describe_flow(const struct view *view)
+{
+	const struct flow *flow = (const struct flow *)view->subject->object;
+	struct flow_traffic steered;
+
+	put_match(view, flow);
+	put(view, A(LQPN), flow->qp->tracked.id);
+	put(view, A(VF), flow->qp->share.vf->index);
+	if (!view->context->wire || !view->trusted)
+		return;
+	steered = view->device->core->port_hooks.read_steered(flow);
+	put(view, A(FLOW_PACKETS), flow->relayed.packets + steered.packets);
+	put(view, A(FLOW_BYTES), flow->relayed.bytes + steered.bytes);
+	if (!view->details)
+		return;
+	put(view, A(FLOW_TC_PACKETS), steered.packets);
+	put(view, A(FLOW_TC_BYTES), steered.bytes);
+	put(view, A(FLOW_RELAY_PACKETS), flow->relayed.packets);
+	put(view, A(FLOW_RELAY_BYTES), flow->relayed.bytes);
+}
+
+void describe_cq(const struct view *view)
+{
+	const struct cq *cq = (const struct cq *)view->subject->object;
+	struct cq_header header;
+
+	put(view, A(CQN), cq->tracked.id);
+	put(view, A(CQE), cq->size);
+	put(view, A(USERS), cq->users);
+	put(view, A(CTXN), view->context->tracked.id);
+	if (!view->details)
+		return;
+	region_read(&view->context->memory, cq->region, 0, &header, sizeof(header));
+	if (header.armed <= CQ_ARMED_ALL)
+		put(view, A(CQ_ARMED), header.armed);
+	put(view, A(CQ_OVERRUN), header.overrun != 0);
+	put(view, A(MEMORY_SIZE), region_size(cq->region));
+	snapshot_cq(cq, view->record);
+}
+
+/* Those that have been set since the last reset. */
+static void put_qp_attributes(const struct view *view, const struct qp_attributes *attributes)
+{
+	const struct {
+		uint32_t bit;
+		enum usnic_attribute attribute;
+		uint32_t value;
+	} shown[] = {
+		{ IBV_QP_ACCESS_FLAGS, A(ACCESS), attributes->access },
+		{ IBV_QP_QKEY, A(QKEY), attributes->qkey },
+		{ IBV_QP_AV, A(SGID_INDEX), attributes->sgid_index },
+		{ IBV_QP_PATH_MTU, A(PATH_MTU), attributes->path_mtu },
+		{ IBV_QP_TIMEOUT, A(TIMEOUT), attributes->timeout },
+		{ IBV_QP_RETRY_CNT, A(RETRY_CNT), attributes->retry_cnt },
+		{ IBV_QP_RNR_RETRY, A(RNR_RETRY), attributes->rnr_retry },
+		{ IBV_QP_MIN_RNR_TIMER, A(MIN_RNR_TIMER), attributes->min_rnr_timer },
+		{ IBV_QP_MAX_QP_RD_ATOMIC, A(MAX_RD_ATOMIC), attributes->max_rd_atomic },
+		{ IBV_QP_MAX_DEST_RD_ATOMIC, A(MAX_DEST_RD_ATOMIC),
+		  attributes->max_dest_rd_atomic },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(shown); i++)
+		if (attributes->given & shown[i].bit)
+			put(view, shown[i].attribute, shown[i].value);
+	if (attributes->given & IBV_QP_AV)
+		record_put_bytes(view->record, A(DGID), attributes->dgid, sizeof(attributes->dgid));
+}
+
+static void put_groups(const struct view *view, const struct qp *qp)
+{
+	const struct membership *member;
+
+	LIST_FOREACH(member, &qp->memberships, in_qp) {
+		size_t nest = record_nest_begin(view->record, A(QP_GROUP));
+
+		record_put_bytes(view->record, A(MGID), &member->group->gid,
+				 sizeof(member->group->gid));
+		record_nest_end(view->record, nest);
+	}
+}
+
+void describe_qp(const struct view *view)
+{
+	const struct qp *qp = (const struct qp *)view->subject->object;
+	const struct flow *flow;
+	struct qp_header header;
+	struct qp_status status;
+
+	region_read(&view->context->memory, qp->region, 0, &header,
+		    offsetof(struct qp_header, counters));
+	status = qp_status_of(qp, header.error);
+	put(view, A(PORT), DEVICE_PORT);
+	put(view, A(LQPN), qp->tracked.id);
+	put(view, A(QP_TYPE), qp->kind->type);
+	put(view, A(QP_STATE), status.state);
+	put(view, A(SQ_PSN), header.sq_psn & PSN_MASK);
+	if (qp->kind->connected) {
+		put(view, A(RQPN), qp->attributes.rqpn);
+		put(view, A(RQ_PSN), header.rq_psn & PSN_MASK);
+		put(view, A(PATH_MIG_STATE), qp->attributes.path_mig_state);
+	}
+	put(view, A(PDN), qp->pd->tracked.id);
+	put_reference(view, A(SRQN), qp->srq);
+	put_reference(view, A(XRCDN), qp->xrcd);
+	put(view, A(VF), qp->share.vf->index);
+	STAILQ_FOREACH(flow, &qp->flows, in_qp) {
+		size_t nest = record_nest_begin(view->record, A(FLOW));
+
+		put_match(view, flow);
+		record_nest_end(view->record, nest);
+	}
+	if (!view->details)
+		return;
+	if (status.stopped)
+		put(view, A(QP_ERROR), status.cause);
+	put_reference(view, A(SEND_CQN), qp->send_cq);
+	put_reference(view, A(RECV_CQN), qp->recv_cq);
+	put_qp_attributes(view, &qp->attributes);
+	if (header.send_window)
+		put(view, A(SEND_WINDOW), header.send_window);
+	if (header.rtt_us)
+		put(view, A(RTT_US), header.rtt_us);
+	put_groups(view, qp);
+	snapshot_qp(qp, view->record);
+}
+
+void describe_srq(const struct view *view)
+{
+	const struct srq *srq = (const struct srq *)view->subject->object;
+	const struct qp *qp = TAILQ_FIRST(&srq->qps);
+	uint32_t limit;
+
+	put(view, A(SRQN), srq->tracked.id);
+	put(view, A(SRQ_TYPE), srq->spec.xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC);
+	for (int shown = 0; qp && shown < SRQ_QPS_SHOWN; shown++, qp = TAILQ_NEXT(qp, in_srq))
+		put(view, A(SRQ_LQPN), qp->tracked.id);
+	put(view, A(USERS), srq->users);
+	put(view, A(PDN), srq->spec.pd->tracked.id);
+	put_reference(view, A(CQN), srq->spec.cq);
+	put_reference(view, A(XRCDN), srq->spec.xrcd);
+	if (!view->details)
+		return;
+	region_read(&view->context->memory, srq->region, offsetof(struct srq_header, limit), &limit,
+		    sizeof(limit));
+	put(view, A(MAX_RECV_SGE), srq->spec.max_sge);
+	put(view, A(SRQ_LIMIT), MIN(limit, srq->spec.size));
+	put(view, A(MEMORY_SIZE), region_size(srq->region));
+	snapshot_srq(srq, view->record);
+}
