@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 enum {
-	FD_LIST_MAX = 4
+	FD_LIST_MAX = 12
 };
 
 struct fd_list {

@@ -25,4 +25,12 @@ struct relay_header {
 	uint8_t reserved[6];
 };
 
+/*
+ * An efa context gets this many more UDP sockets, which only send. Routers choose among equal
+ * routes by the source port, so each is a path.
+ */
+enum {
+	WIRE_PATHS = 8
+};
+
 #endif

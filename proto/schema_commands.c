@@ -63,7 +63,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 
 	[USNIC_CMD_CTX_NEW] = {
 		.name = "ctx-new",
-		.summary = "Open a device; the reply passes the queue memory, the notice socket and, with a wire, a UDP socket and the relay socket",
+		.summary = "Open a device; the reply passes the queue memory, the notice socket and, with a wire, a UDP socket, the relay socket and an efa device's eight paths",
 		.flags = SCHEMA_CONNECTION,
 		.required = SCHEMA_LIST(A(DEV_NAME), A(LAYOUT_VERSION)),
 		.reply = SCHEMA_LIST(A(CTXN), A(MEMORY_OFFSET)),

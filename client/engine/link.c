@@ -109,6 +109,7 @@ int link_get(struct engine *engine, uint32_t id, struct link **ret_link)
 	link->engine = engine;
 	link->id = id;
 	link->segment_max = LINK_SEGMENT_MAX;
+	link->path_count = 1;
 	link->timer.expire = give_up;
 	link->ring_fd = -1;
 	link->listen_fd = -1;

@@ -54,6 +54,8 @@ struct link {
 	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold.
 	 */
 	uint32_t window_bytes;
+	/* The ways that an SRD packet can take: 1 on a local link, and at most WIRE_PATHS. */
+	uint32_t path_count;
 	/* On such a link: the reliable QPs with packets in flight, and how much they have. */
 	uint32_t flight_qps;
 	uint64_t flight_bytes;
@@ -168,6 +170,12 @@ static inline void link_touch(struct link *link)
 bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct ring_space *space);
 void wire_commit(struct wire *wire, const struct packet *packet,
 		 const struct ibv_global_route *route);
+/*
+ * The same by one of the link's paths. Neighbours on one path, for one QP and of one size leave as
+ * a bundle. A path whose socket is full loses the packet, so that it holds up no other.
+ */
+void wire_commit_by_path(struct wire *wire, const struct packet *packet,
+			 const struct ibv_global_route *route, uint32_t path);
 
 /* False if there is no room for a packet with that opcode and length. */
 static inline bool link_reserve(struct link *link, uint8_t opcode, uint32_t length,

@@ -38,13 +38,12 @@ static const struct socket_option {
 	{ SOL_UDP, UDP_NO_CHECK6_RX, 1 },
 };
 
-static int prepare_socket(struct wire *wire)
+static int prepare_outlet(struct outlet *outlet)
 {
 	/* The port is at the same place in either family's address. */
 	struct sockaddr_in6 address = { 0 };
 	socklen_t size = sizeof(address);
-	int fd = wire->inlets[INLET_STEERED].fd;
-	int buffer = 0;
+	int fd = outlet->fd;
 
 	if (getsockname(fd, (struct sockaddr *)&address, &size) < 0)
 		return -errno;
@@ -55,30 +54,47 @@ static int prepare_socket(struct wire *wire)
 		    setsockopt(fd, option->level, option->name, &option->value, sizeof(int)) < 0)
 			return -errno;
 	}
-	size = sizeof(buffer);
-	if (getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
+	outlet->port = ntohs(address.sin6_port);
+	return 0;
+}
+
+static int prepare_sockets(struct wire *wire)
+{
+	int buffer = 0;
+	socklen_t size = sizeof(buffer);
+
+	for (uint32_t i = 0; i < wire->outlet_count; i++) {
+		int error = prepare_outlet(&wire->outlets[i]);
+
+		if (error)
+			return error;
+	}
+	if (getsockopt(wire->inlets[INLET_STEERED].fd, SOL_SOCKET, SO_RCVBUF, &buffer, &size) < 0)
 		return -errno;
-	wire->source_port = ntohs(address.sin6_port);
+	wire->link->path_count = MAX(wire->outlet_count - OUTLET_FIRST_PATH, 1U);
 	wire->link->window_bytes = MIN(buffer / BUFFER_PER_WINDOW, WINDOW_MAX);
 	return 0;
 }
 
-int wire_create(struct engine *engine, int socket_fd, int relay_fd)
+int wire_create(struct engine *engine, int *fds, size_t fd_count)
 {
 	struct wire *wire = calloc(1, sizeof(*wire));
 	int error;
 
 	if (!wire) {
-		close_fd(&socket_fd);
-		close_fd(&relay_fd);
+		for (size_t i = 0; i < fd_count; i++)
+			close_fd(&fds[i]);
 		return -ENOMEM;
 	}
 	engine->wire = wire;
-	wire->inlets[INLET_STEERED] = (struct inlet){ .fd = socket_fd, .watched = true };
-	wire->inlets[INLET_RELAYED] = (struct inlet){ .fd = relay_fd, .watched = true };
+	for (int kind = 0; kind < INLET_COUNT; kind++)
+		wire->inlets[kind] = (struct inlet){ .fd = fds[kind], .watched = true };
+	wire->outlets[wire->outlet_count++].fd = fds[INLET_STEERED];
+	for (size_t i = INLET_COUNT; i < fd_count; i++)
+		wire->outlets[wire->outlet_count++].fd = fds[i];
 	wire->outbox.retry.expire = wire_retry;
 	error = link_get(engine, USNIC_LINK_WIRE, &wire->link);
-	return error ? error : prepare_socket(wire);
+	return error ? error : prepare_sockets(wire);
 }
 
 void wire_destroy(struct engine *engine)
@@ -90,6 +106,8 @@ void wire_destroy(struct engine *engine)
 	timer_stop(&engine->timers, &wire->outbox.retry);
 	for (int kind = 0; kind < INLET_COUNT; kind++)
 		close_fd(&wire->inlets[kind].fd);
+	for (uint32_t i = OUTLET_FIRST_PATH; i < wire->outlet_count; i++)
+		close_fd(&wire->outlets[i].fd);
 	free(wire);
 	engine->wire = NULL;
 }

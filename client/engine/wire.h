@@ -23,6 +23,19 @@ struct inlet {
 	bool used_since_sweep;
 };
 
+/* A way out. The first is the steered inlet's socket; the others are the paths, if there are any.
+ */
+struct outlet {
+	int fd;
+	uint16_t port;
+};
+
+enum {
+	OUTLET_MAIN,
+	OUTLET_FIRST_PATH,
+	OUTLETS_MAX = OUTLET_FIRST_PATH + WIRE_PATHS
+};
+
 /* Frames for one QP that leave in one datagram, and that the kernel or the NIC cuts apart. */
 struct bundle {
 	/* Its id is that of the next frame. */
@@ -31,6 +44,7 @@ struct bundle {
 	uint32_t flow_label;
 	uint8_t traffic_class;
 	uint8_t hop_limit;
+	uint8_t outlet;
 	uint32_t offset;
 	uint32_t size;
 	/* Only the last frame may be smaller. */
@@ -48,7 +62,7 @@ struct outbox {
 	uint32_t sent;
 	uint32_t count;
 	uint32_t size;
-	/* Runs while the socket is full. */
+	/* Runs while the main socket is full. */
 	struct timer retry;
 	/* Some drivers cannot cut datagrams apart, which shows only on trying. */
 	bool single_frames;
@@ -64,7 +78,8 @@ struct arrival {
 
 struct wire {
 	struct link *link;
-	uint16_t source_port;
+	uint32_t outlet_count;
+	struct outlet outlets[OUTLETS_MAX];
 	struct inlet inlets[INLET_COUNT];
 	/* A peer has lately used our memory, which goes on whether or not the program polls. */
 	bool serving;
@@ -75,8 +90,8 @@ struct wire {
 	struct arrival inbox[INBOX_MESSAGES];
 };
 
-/* wire.c. Takes both descriptors, even on failure. */
-int wire_create(struct engine *engine, int socket_fd, int relay_fd);
+/* wire.c. Takes the UDP socket, the relay socket and the paths' sockets, even on failure. */
+int wire_create(struct engine *engine, int *fds, size_t fd_count);
 /* The link goes with the others. */
 void wire_destroy(struct engine *engine);
 /* Receives a batch and gives waiting senders their turns; true if anything moved. */

@@ -96,6 +96,17 @@ static struct msghdr describe(struct wire *wire, const struct bundle *bundle,
 	return message;
 }
 
+/* The bundles, from the first unsent one, that leave by one socket. */
+static uint32_t next_run(const struct outbox *outbox)
+{
+	const struct bundle *first = &outbox->bundles[outbox->sent];
+	uint32_t count = 1;
+
+	while (outbox->sent + count < outbox->count && first[count].outlet == first->outlet)
+		count++;
+	return count;
+}
+
 void wire_flush(struct wire *wire)
 {
 	struct engine *engine = wire->link->engine;
@@ -108,15 +119,15 @@ void wire_flush(struct wire *wire)
 	for (uint32_t i = outbox->sent; i < outbox->count; i++)
 		messages[i].msg_hdr = describe(wire, &outbox->bundles[i], &datagrams[i]);
 	while (outbox->sent < outbox->count) {
-		int sent = send_messages(wire->inlets[INLET_STEERED].fd, &messages[outbox->sent],
-					 outbox->count - outbox->sent);
+		uint8_t outlet = outbox->bundles[outbox->sent].outlet;
+		int sent = send_messages(wire->outlets[outlet].fd, &messages[outbox->sent],
+					 next_run(outbox));
 
-		if (sent == -EAGAIN) {
+		if (sent == -EAGAIN && outlet == OUTLET_MAIN) {
 			engine_start_timer(engine, &outbox->retry, RETRY_TIME);
 			return;
 		}
-		/* No route, no carrier, a firewall: to the transport it is a loss like any other.
-		 */
+		/* No route, no carrier, a firewall, a full path: a loss like any other. */
 		if (sent <= 0)
 			engine->counters[COUNTER_SEND_ERR] +=
 				outbox->bundles[outbox->sent].envelope.id;
@@ -172,7 +183,8 @@ static uint8_t traffic_class_of(const struct packet *packet, const struct ibv_gl
 /* A bundle is steered as a whole, so it is for one QP alone. */
 static bool can_join(const struct bundle *last, const struct bundle *next)
 {
-	return last->qpn == next->qpn && next->frame_size <= last->frame_size &&
+	return last->qpn == next->qpn && last->outlet == next->outlet &&
+	       next->frame_size <= last->frame_size &&
 	       last->size == last->envelope.id * last->frame_size &&
 	       last->envelope.id < BUNDLE_FRAMES_MAX &&
 	       last->size + next->frame_size <= BUNDLE_BYTES_MAX &&
@@ -190,8 +202,8 @@ static bool can_leave(const struct engine *engine, const struct roce_envelope *e
 	       gid_is_ipv4(&envelope->source) == gid_is_ipv4(&envelope->destination);
 }
 
-void wire_commit(struct wire *wire, const struct packet *packet,
-		 const struct ibv_global_route *route)
+static void commit(struct wire *wire, const struct packet *packet,
+		   const struct ibv_global_route *route, uint8_t outlet)
 {
 	struct engine *engine = wire->link->engine;
 	struct outbox *outbox = &wire->outbox;
@@ -199,11 +211,13 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 	uint32_t frame_size = roce_frame_size(packet);
 
 	*bundle = (struct bundle){
-		.envelope = { engine->gids[route->sgid_index], route->dgid, wire->source_port, 0 },
+		.envelope = { engine->gids[route->sgid_index], route->dgid,
+			      wire->outlets[outlet].port, 0 },
 		.qpn = packet->qpn,
 		.flow_label = route->flow_label & FLOW_LABEL_MASK,
 		.traffic_class = traffic_class_of(packet, route),
 		.hop_limit = route->hop_limit,
+		.outlet = outlet,
 		.offset = outbox->size,
 		.frame_size = frame_size,
 	};
@@ -221,4 +235,18 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 	bundle->size += frame_size;
 	outbox->size += frame_size;
 	link_touch(wire->link);
+}
+
+void wire_commit(struct wire *wire, const struct packet *packet,
+		 const struct ibv_global_route *route)
+{
+	commit(wire, packet, route, OUTLET_MAIN);
+}
+
+void wire_commit_by_path(struct wire *wire, const struct packet *packet,
+			 const struct ibv_global_route *route, uint32_t path)
+{
+	uint32_t outlet = OUTLET_FIRST_PATH + path;
+
+	commit(wire, packet, route, outlet < wire->outlet_count ? outlet : OUTLET_MAIN);
 }

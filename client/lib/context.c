@@ -76,6 +76,11 @@ int context_delete(struct context *context, enum usnic_command command,
 	return context_undo(context, command, refusal);
 }
 
+static int refuse_for_descriptors(struct refusal *refusal)
+{
+	return refuse(refusal, -EMFILE, "this process has no room for the context's descriptors");
+}
+
 static int create(struct context *context, const char *device_name, struct refusal *refusal)
 {
 	struct record *record = &context->record;
@@ -88,15 +93,14 @@ static int create(struct context *context, const char *device_name, struct refus
 	error = control_call(&context->control, USNIC_CMD_CTX_NEW, record, record, &fds, refusal);
 	if (error)
 		return error;
-	/* The queue memory and the notice socket; and, to reach other hosts, two sockets more. */
-	if (fds.count != 2 && fds.count != 4) {
+	/* The queue memory and the notice socket; and, to reach other hosts, the wire's. */
+	if (fds.count != 2 && fds.count != 4 && fds.count != 4 + WIRE_PATHS) {
 		fd_list_close(&fds);
-		return refuse(refusal, -EMFILE,
-			      "this process has no room for the context's descriptors");
+		return refuse_for_descriptors(refusal);
 	}
 	context->ctxn = context_reply(context, USNIC_ATTR_CTXN);
 	context->memory.fd = fds.fds[0];
-	error = fds.count > 2 ? wire_create(&context->engine, fds.fds[2], fds.fds[3]) : 0;
+	error = fds.count > 2 ? wire_create(&context->engine, &fds.fds[2], fds.count - 2) : 0;
 	if (control_adopt(&context->notices, fds.fds[1]))
 		return refuse(refusal, -ENOMEM, "there is no memory for the context");
 	if (error)
@@ -108,6 +112,8 @@ static int create(struct context *context, const char *device_name, struct refus
 		error = device_query(&context->control, device_name, &context->device, refusal);
 	if (error)
 		return error;
+	if (context->device.type == USNIC_DEVICE_EFA && fds.count == 4)
+		return refuse_for_descriptors(refusal);
 
 	context->engine.counters = ((struct context_page *)page)->counters;
 	port_tell_engine(context);

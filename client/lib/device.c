@@ -51,6 +51,7 @@ static void decode(const struct field *object, struct device_info *info)
 {
 	*info = (struct device_info){
 		.index = field_number(object, USNIC_ATTR_DEV_INDEX, 0),
+		.type = field_number(object, USNIC_ATTR_DEV_TYPE, USNIC_DEVICE_ROCE),
 		.node_type = field_number(object, USNIC_ATTR_NODE_TYPE, IBV_NODE_CA),
 		.vendor_id = field_number(object, USNIC_ATTR_VENDOR_ID, 0),
 		.part_id = field_number(object, USNIC_ATTR_PART_ID, 0),

@@ -11,6 +11,9 @@
 #include "daemon/net/port_state.h"
 #include "daemon/net/steering.h"
 #include "daemon/net/udp.h"
+#include "proto/relay.h"
+
+_Static_assert(4 + WIRE_PATHS <= FD_LIST_MAX, "one reply passes all of a context's descriptors");
 
 static int namespace_of(int socket, uint64_t *ret_cookie)
 {
@@ -51,6 +54,13 @@ bool wire_is_allowed(const struct device *device, int control, pid_t pid)
 	       (device->settings.other_namespaces || wire_client_is_here(control, pid));
 }
 
+static int attach_filter(int socket, struct sock_fprog filter, struct refusal *refusal)
+{
+	if (setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
+		return refuse(refusal, -errno, "cannot filter a context's UDP socket: %m");
+	return 0;
+}
+
 /* The socket's own port is only a source: it takes nothing but what was steered to it. */
 static int shut_own_port(int socket, struct refusal *refusal)
 {
@@ -60,11 +70,32 @@ static int shut_own_port(int socket, struct refusal *refusal)
 		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
 		BPF_STMT(BPF_RET | BPF_K, 0),
 	};
-	const struct sock_fprog filter = { ARRAY_SIZE(code), code };
 
-	if (setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0)
-		return refuse(refusal, -errno, "cannot filter a context's UDP socket: %m");
-	return 0;
+	return attach_filter(socket, (struct sock_fprog){ ARRAY_SIZE(code), code }, refusal);
+}
+
+/*
+ * The quota of connections is what bounds a user's ports, and the descriptors that the daemon has
+ * in flight. So each path counts as one.
+ */
+static int open_paths(struct context *context, struct fd_list *fds, struct refusal *refusal)
+{
+	struct sock_filter take_nothing = BPF_STMT(BPF_RET | BPF_K, 0);
+	int error = quota_charge(context->tenant, QUOTA_CONNECTIONS, WIRE_PATHS, refusal);
+
+	if (error)
+		return error;
+	context->wire->has_paths = true;
+	for (int path = 0; !error && path < WIRE_PATHS; path++) {
+		int udp;
+
+		error = udp_open(NULL, 0, 0, &udp, refusal);
+		if (error)
+			break;
+		fds->fds[fds->count++] = udp;
+		error = attach_filter(udp, (struct sock_fprog){ 1, &take_nothing }, refusal);
+	}
+	return error;
 }
 
 static int open_relay(struct wire *wire, struct fd_list *fds, struct refusal *refusal)
@@ -98,6 +129,8 @@ int wire_open(struct context *context, struct fd_list *fds, struct refusal *refu
 	}
 	if (!error)
 		error = open_relay(wire, fds, refusal);
+	if (!error && context->tracked.device->settings.type == USNIC_DEVICE_EFA)
+		error = open_paths(context, fds, refusal);
 	if (error) {
 		wire_close(context);
 		return error;
@@ -114,6 +147,8 @@ void wire_close(struct context *context)
 		return;
 	if (wire->steering_key)
 		steering_remove_socket(context->tracked.device->port->steering, wire->steering_key);
+	if (wire->has_paths)
+		quota_refund(context->tenant, QUOTA_CONNECTIONS, WIRE_PATHS);
 	close_fd(&wire->relay);
 	free(wire);
 	context->wire = NULL;

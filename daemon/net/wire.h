@@ -1,4 +1,4 @@
-/* A context's two sockets for the wire. */
+/* A context's sockets for the wire. */
 #ifndef DAEMON_NET_WIRE_H
 #define DAEMON_NET_WIRE_H
 
@@ -12,6 +12,8 @@ struct wire {
 	uint64_t steering_key;
 	/* The relay's, to give a context with several members one copy. */
 	uint64_t multicast_round;
+	/* Whether the context's user is charged for WIRE_PATHS sockets. */
+	bool has_paths;
 };
 
 /* Whether the client at the other end of a control socket is in our network namespace. */
@@ -19,7 +21,7 @@ bool wire_client_is_here(int control, pid_t pid);
 /* Whether the client at the other end of a control socket may use the device's interface. */
 bool wire_is_allowed(const struct device *device, int control, pid_t pid);
 
-/* Sets context->wire, and appends the client's UDP socket and relay socket to fds. */
+/* Sets context->wire, and appends the client's UDP socket, relay socket and any paths to fds. */
 int wire_open(struct context *context, struct fd_list *fds, struct refusal *refusal);
 void wire_close(struct context *context);
 
