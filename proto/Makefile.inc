@@ -10,6 +10,8 @@ proto_libproto_la_SOURCES = \
 	proto/flush.h \
 	proto/grh.c \
 	proto/grh.h \
+	proto/group.c \
+	proto/group.h \
 	proto/icrc.c \
 	proto/icrc.h \
 	proto/link.h \
