@@ -236,6 +236,20 @@ static void a_reader_can_be_cancelled_even_after_its_channel_is_destroyed(void *
 	assert_int_equal(cm_errno(fcntl(fd, F_GETFD) < 0), EBADF);
 }
 
+static void a_reader_that_comes_after_the_destroy_fails_but_not_at_once(void **state)
+{
+	struct rdma_event_channel *channel = make_event_channel();
+	void *result = NULL;
+	pthread_t thread;
+
+	(void)state;
+	release(channel);
+	thread = start_reader(channel);
+	assert_false(ends_within(thread, QUIET_MS, 0, &result));
+	assert_true(ends_within(thread, PATIENCE_MS, 0, &result));
+	assert_int_equal((intptr_t)result, EBADF);
+}
+
 static void each_of_several_readers_gets_one_event(void **state)
 {
 	struct rdma_event_channel *channel = make_event_channel();
@@ -426,6 +440,7 @@ int main(void)
 		rig_test(a_request_can_be_destroyed_before_its_event_is_acknowledged),
 		rig_test(a_signal_interrupts_a_read_unless_it_restarts),
 		rig_test(a_reader_can_be_cancelled_even_after_its_channel_is_destroyed),
+		rig_test(a_reader_that_comes_after_the_destroy_fails_but_not_at_once),
 		rig_test(each_of_several_readers_gets_one_event),
 		rig_test(a_program_can_write_an_event),
 		rig_test(a_name_resolves_with_an_event),

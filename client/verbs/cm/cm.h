@@ -33,8 +33,8 @@ struct cm_channel {
 	struct rdma_event_channel rdma;
 	struct cm_session *session;
 	uint32_t number;
-	/* Its maker, its ids and the threads that read it. Rises outside the lock too. */
-	atomic_uint holders;
+	/* Its maker, its ids and the threads that read it. */
+	unsigned int holders;
 	/* An event that has left the daemon, but not yet been read; else all zero. */
 	struct record fetched;
 	/* Bytes of the descriptor to read once that event has gone, which keep it readable. */
@@ -134,6 +134,8 @@ const struct field *session_reply(const struct cm_session *session);
 /* In the process's current session if @session is NULL. The caller is its one holder. */
 int channel_create(struct cm_session *session, struct cm_channel **ret_channel,
 		   struct refusal *refusal);
+/* False if the channel is gone, whose memory is then not touched. */
+bool channel_hold(struct cm_channel *channel);
 void channel_put(struct cm_channel *channel);
 /* After a command that may have taken the channel's last event. */
 void channel_settle(struct cm_channel *channel);

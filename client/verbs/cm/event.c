@@ -1,7 +1,12 @@
 /* Reading events, and what each does to its id before the program sees it. */
+#include <poll.h>
 #include <stdlib.h>
 
 #include "client/verbs/cm/cm.h"
+
+enum {
+	LATE_READER_WAIT_MS = 1000
+};
 
 struct cm_event {
 	struct rdma_cm_event rdma;
@@ -313,12 +318,27 @@ static void stop_reading(void *channel)
 	cm_unlock();
 }
 
+/*
+ * Programs such as rping destroy a channel on their way out while its reader is between two calls,
+ * and that reader ends the process with an error if its call fails. So the exit gets a head start.
+ */
+static int turn_away(struct refusal *refusal)
+{
+	(void)poll(NULL, 0, LATE_READER_WAIT_MS);
+	return refuse(refusal, -EBADF, "the event channel has been destroyed");
+}
+
 static int read_event(struct cm_channel *channel, struct cm_event **ret_event,
 		      struct refusal *refusal)
 {
+	bool held;
 	int error;
 
-	channel->holders++;
+	cm_lock();
+	held = channel_hold(channel);
+	cm_unlock();
+	if (!held)
+		return turn_away(refusal);
 	pthread_cleanup_push(stop_reading, channel);
 	error = await(channel, ret_event, refusal);
 	pthread_cleanup_pop(true);

@@ -236,11 +236,24 @@ int channel_create(struct cm_session *session, struct cm_channel **ret_channel,
 	return 0;
 }
 
+bool channel_hold(struct cm_channel *channel)
+{
+	const struct cm_channel *known;
+
+	LIST_FOREACH(known, &channels, entry) {
+		if (known == channel) {
+			channel->holders++;
+			return true;
+		}
+	}
+	return false;
+}
+
 void channel_put(struct cm_channel *channel)
 {
 	struct cm_session *session = channel->session;
 
-	if (atomic_fetch_sub(&channel->holders, 1) > 1)
+	if (--channel->holders)
 		return;
 	delete_channel(session, channel->number);
 	if (session->awaited == channel)
