@@ -40,6 +40,8 @@ proto_libproto_la_SOURCES = \
 	proto/schema_names.c \
 	proto/settings.c \
 	proto/settings.h \
+	proto/srd.c \
+	proto/srd.h \
 	proto/window.h \
 	proto/schema_names.h \
 	proto/schema_objects.c

@@ -13,6 +13,8 @@ enum packet_service {
 	SERVICE_UC = 0x20,
 	SERVICE_UD = 0x60,
 	SERVICE_XRC = 0xa0,
+	/* From the manufacturer's range; see proto/srd.h. */
+	SERVICE_SRD = 0xc0,
 	SERVICE_MASK = 0xe0,
 };
 
@@ -156,8 +158,12 @@ struct packet {
 	};
 	/* Immediate data as on the wire, a key to invalidate, or a flush's level and placement. */
 	uint32_t immediate;
-	/* Of an XRC request: the SRQ that gives it a PD, and a receive if it needs one. */
-	uint32_t srqn;
+	union {
+		/* Of an XRC request: the SRQ that gives it a PD, and a receive if it needs one. */
+		uint32_t srqn;
+		/* Of an SRD packet that is being sent: the path to take, modulo the link's count. */
+		uint32_t path;
+	};
 };
 
 /* The PSNs that length bytes use. */

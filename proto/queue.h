@@ -112,6 +112,14 @@ struct send_wqe {
 			uint32_t qpn;
 			uint32_t qkey;
 		} datagram;
+		/* Its range is that of `remote`. */
+		struct {
+			uint64_t address;
+			uint32_t key;
+			uint32_t qpn;
+			uint32_t qkey;
+			uint32_t ahn;
+		} srd;
 		struct wqe_bind bind;
 	};
 	/* With IBV_SEND_INLINE, the data itself. */

@@ -44,6 +44,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/ring.h \
 	client/engine/route.c \
 	client/engine/route.h \
+	client/engine/srd.h \
 	client/engine/srq.c \
 	client/engine/srq.h \
 	client/engine/syscall.h \

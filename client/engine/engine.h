@@ -56,6 +56,9 @@ struct engine_hooks {
 	int (*ask_route)(struct engine *engine, const union ibv_gid *gid, uint32_t qpn);
 	/* The engine has written the QP's error word. */
 	void (*qp_stopped)(struct engine *engine, uint32_t qpn);
+	/* An SRD QP has given up on a peer. May be NULL. */
+	void (*peer_silent)(struct engine *engine, uint32_t qpn, const union ibv_gid *peer_gid,
+			    uint32_t peer_qpn);
 	/* Starts or stops watching the doorbell of a link. */
 	int (*watch_link)(struct engine *engine, struct link *link, bool watch);
 	/* The same for one of the wire's ways in, all of which start out watched. */
@@ -85,6 +88,10 @@ struct engine {
 	const struct multicast_page *multicast_page;
 	/* By number. */
 	struct idmap srqs;
+	/* SRD's QPs, its address handles by number, and how many streams those QPs receive. */
+	LIST_HEAD(, srd) srds;
+	struct idmap ahs;
+	uint32_t srd_streams;
 
 	/* NULL if the context reaches no other host. */
 	struct wire *wire;

@@ -155,6 +155,10 @@ struct qp {
 	struct responder responder;
 	/* Room for a receive taken from an SRQ, whose entry is free at once; NULL without one. */
 	struct recv_wqe *taken_receive;
+	/* NULL unless it is an SRD QP. */
+	struct srd *srd;
+	/* Of an SRD QP: a write with immediate completes here without taking a receive. */
+	bool unsolicited_writes;
 	/* As last modified; cap has the sizes granted. */
 	struct ibv_qp_attr attr;
 };
