@@ -22,6 +22,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/device.h \
 	daemon/core/dump.c \
 	daemon/core/dump.h \
+	daemon/core/efa.c \
+	daemon/core/efa.h \
 	daemon/core/event.c \
 	daemon/core/event.h \
 	daemon/core/flow.c \

@@ -22,6 +22,7 @@ const char options_usage[] =
 	"  --no-config          read no configuration\n"
 	"  --check-config       only check the configuration\n"
 	"  --netdev IF          put usnic0 on that interface, if no device is configured\n"
+	"  --type roce|efa      give usnic0 that type, if no device is configured\n"
 	"  --bus system|session|none\n"
 	"                       offer D-Bus on that bus; the default is none\n"
 	"  --ready-fd N         write a byte to descriptor N and close it, once listening\n"
@@ -35,12 +36,19 @@ const char options_usage[] =
 	"The exit status is 1 after a failure, 2 for bad usage, 3 if another daemon is there.\n";
 
 static const struct option known[] = {
-	{ "bus", required_argument, NULL, 'b' },       { "ready-fd", required_argument, NULL, 'r' },
-	{ "idle-exit", required_argument, NULL, 'i' }, { "remove-dir", no_argument, NULL, 'd' },
-	{ "quiet", no_argument, NULL, 'q' },	       { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	       { "config", required_argument, NULL, 'c' },
-	{ "no-config", no_argument, NULL, 'n' },       { "check-config", no_argument, NULL, 'C' },
-	{ "netdev", required_argument, NULL, 'N' },    { 0 },
+	{ "bus", required_argument, NULL, 'b' },
+	{ "ready-fd", required_argument, NULL, 'r' },
+	{ "idle-exit", required_argument, NULL, 'i' },
+	{ "remove-dir", no_argument, NULL, 'd' },
+	{ "quiet", no_argument, NULL, 'q' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "config", required_argument, NULL, 'c' },
+	{ "no-config", no_argument, NULL, 'n' },
+	{ "check-config", no_argument, NULL, 'C' },
+	{ "netdev", required_argument, NULL, 'N' },
+	{ "type", required_argument, NULL, 't' },
+	{ 0 },
 };
 
 static int parse_number(const char *option, const char *text, int *ret_number,
@@ -97,6 +105,9 @@ static int take_option(int letter, const char *word, struct options *options,
 	case 'N':
 		options->netdev = optarg;
 		return settings_check_netdev(optarg, refusal);
+	case 't':
+		options->type = optarg;
+		return 0;
 	case 'r':
 		return parse_number("--ready-fd", optarg, &options->ready_fd, refusal);
 	case 'i':

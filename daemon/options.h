@@ -19,8 +19,9 @@ struct options {
 	/* If not given, the file need not exist. */
 	bool config_given;
 	bool check_config;
-	/* The interface of the built-in device, or NULL. */
+	/* The interface of the built-in device, or NULL; and its type, or NULL. */
 	const char *netdev;
+	const char *type;
 	/* Each -1 unless given. */
 	int ready_fd;
 	int idle_seconds;

@@ -31,6 +31,7 @@ struct start {
 	const struct runtime_dir *dir;
 	const char *idle_seconds;
 	const char *netdev;
+	const char *type;
 	bool remove_dir;
 	char program[PATH_MAX];
 	/* Pipes from the daemon: one byte once it listens, and its stderr. */
@@ -48,18 +49,22 @@ static void close_from(int first)
 
 static void execute_daemon(const struct start *start)
 {
-	const char *optional[3] = { NULL };
+	const char *optional[5] = { NULL };
 	size_t count = 0;
 
 	if (start->remove_dir)
 		optional[count++] = "--remove-dir";
 	if (start->netdev) {
 		optional[count++] = "--netdev";
-		optional[count] = start->netdev;
+		optional[count++] = start->netdev;
+	}
+	if (start->type) {
+		optional[count++] = "--type";
+		optional[count] = start->type;
 	}
 	execl(start->program, start->program, "--bus", "none", "--no-config", "--quiet",
 	      "--ready-fd", READY_FD_WORD, "--idle-exit", start->idle_seconds, optional[0],
-	      optional[1], optional[2], NULL);
+	      optional[1], optional[2], optional[3], optional[4], NULL);
 }
 
 /* The daemon may outlive our caller, so it keeps no terminal, pipe, directory or signal setting. */
@@ -172,6 +177,7 @@ static int start_daemon(struct lease *lease, bool remove_dir, struct refusal *re
 		.dir = &lease->dir,
 		.idle_seconds = lease->private ? PRIVATE_IDLE_SECONDS : SHARED_IDLE_SECONDS,
 		.netdev = lease->netdev,
+		.type = lease->type,
 		.remove_dir = remove_dir,
 		.ready = { -1, -1 },
 		.errors = { -1, -1 },

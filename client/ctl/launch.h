@@ -9,8 +9,10 @@ struct lease {
 	struct control control;
 	/* Its path is absolute. */
 	struct runtime_dir dir;
-	/* Set by the caller: the interface for usnic0, if a daemon has to be started; or NULL. */
+	/* Set by the caller, for the usnic0 of a daemon that has to be started; each may be NULL.
+	 */
 	const char *netdev;
+	const char *type;
 	/* Whether the directory and the daemon are ours to remove. */
 	bool private;
 	/* The daemon that we started and have not reaped, or 0. */

@@ -26,6 +26,8 @@ struct run_options {
 	/* The device wanted; each is NULL if not given. */
 	const char *type;
 	const char *netdev;
+	/* enum usnic_device_type. */
+	uint32_t type_number;
 	char netdev_buffer[IF_NAMESIZE];
 	bool private;
 	char **command;
@@ -64,7 +66,6 @@ static int parse_options(struct invocation *invocation, struct run_options *opti
 	/* getopt passes over a first word, which here is "run". */
 	char **argv = invocation->words - 1;
 	int argc = 0;
-	uint32_t type;
 
 	while (argv[argc])
 		argc++;
@@ -78,10 +79,11 @@ static int parse_options(struct invocation *invocation, struct run_options *opti
 			options->command = argv + optind;
 			return 0;
 		case 't':
-			if (schema_value_parse(USNIC_ATTR_DEV_TYPE, optarg, &type))
+			if (schema_value_parse(USNIC_ATTR_DEV_TYPE, optarg, &options->type_number))
 				return refuse(refusal, -EINVAL,
 					      "--type is roce, efa or iwarp, not \"%s\"", optarg);
-			options->type = schema_value_name(USNIC_ATTR_DEV_TYPE, type);
+			options->type =
+				schema_value_name(USNIC_ATTR_DEV_TYPE, options->type_number);
 			break;
 		case 'n':
 			if (!optarg[0])
@@ -139,19 +141,26 @@ static int consider_device(const struct field *device, void *argument)
 	return 0;
 }
 
-static int refer_to_root(const char *name, const char *netdev, struct refusal *refusal)
+static int refer_to_root(const char *name, const struct run_options *options,
+			 struct refusal *refusal)
 {
+	const char *netdev = options->netdev;
+	bool plain = !options->type || options->type_number == USNIC_DEVICE_ROCE;
+	char words[NAME_MAX + sizeof(" type iwarp")];
+
+	(void)snprintf(words, sizeof(words), "%s%s%s", name, plain ? "" : " type ",
+		       plain ? "" : options->type);
 	if (!netdev)
 		return refuse(
 			refusal, -ENODEV,
-			"the daemon has no roce device; root can add one with \"usnicctl dev add %s\"",
-			name);
+			"the daemon has no %s device; root can add one with \"usnicctl dev add %s\"",
+			options->type, words);
 	if (launch_check_netdev(netdev, refusal))
 		return -ENXIO;
 	return refuse(
 		refusal, -ENODEV,
-		"the daemon has no device on %s; root can add one with \"usnicctl dev add %s netdev %s\"",
-		netdev, name, netdev);
+		"the daemon has no %s%sdevice on %s; root can add one with \"usnicctl dev add %s netdev %s\"",
+		plain ? "" : options->type, plain ? "" : " ", netdev, words, netdev);
 }
 
 static int add_device(struct lease *lease, struct selection *selection, struct refusal *refusal)
@@ -163,13 +172,15 @@ static int add_device(struct lease *lease, struct selection *selection, struct r
 	(void)snprintf(selection->name, sizeof(selection->name), NAME_PREFIX "%" PRIu64,
 		       selection->free_number);
 	record_put_text(&request, USNIC_ATTR_DEV_NAME, selection->name);
+	record_put_number(&request, USNIC_ATTR_DEV_TYPE, selection->options->type_number);
 	if (netdev)
 		record_put_text(&request, USNIC_ATTR_NETDEV_NAME, netdev);
 	if (strcmp(lease->dir.path, RUNTIME_DIR_SYSTEM) != 0)
 		error = control_call(&lease->control, USNIC_CMD_DEV_NEW, &request, &request, NULL,
 				     refusal);
 	record_done(&request);
-	return error == -EPERM ? refer_to_root(selection->name, netdev, refusal) : error;
+	return error == -EPERM ? refer_to_root(selection->name, selection->options, refusal)
+			       : error;
 }
 
 static int select_device(struct lease *lease, const struct run_options *options,
@@ -186,10 +197,10 @@ static int select_device(struct lease *lease, const struct run_options *options,
 				     &selection, refusal);
 		if (error || selection.name[0])
 			break;
-		if (options->type && strcmp(options->type, "roce") != 0)
+		if (options->type_number == USNIC_DEVICE_IWARP)
 			return refuse(
 				refusal, -ENODEV,
-				"there is no %s device, and this version cannot provide one: it has only type roce",
+				"there is no %s device, and this version cannot provide one: it has only types roce and efa",
 				options->type);
 		error = add_device(lease, &selection, refusal);
 	} while ((error == -EEXIST || error == -EADDRINUSE) && ++attempts < ATTEMPTS_MAX);
@@ -209,6 +220,7 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 	if (options->private)
 		unsetenv(RUNTIME_DEVICE_VARIABLE);
 	lease->netdev = options->netdev;
+	lease->type = options->type_number == USNIC_DEVICE_EFA ? options->type : NULL;
 	error = options->private ? launch_private(lease, refusal) : launch_shared(lease, refusal);
 	if (!error && (options->type || options->netdev))
 		error = select_device(lease, options, refusal);
@@ -223,7 +235,7 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 
 int run_program(struct invocation *invocation)
 {
-	struct run_options options = { 0 };
+	struct run_options options = { .type_number = USNIC_DEVICE_ROCE };
 	struct lease lease = LEASE_NONE;
 	struct refusal refusal;
 	int status = 0;

@@ -31,6 +31,8 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/cq.c \
 	client/verbs/cq_ex.c \
 	client/verbs/device.c \
+	client/verbs/efa.c \
+	client/verbs/efa.h \
 	client/verbs/events.c \
 	client/verbs/memory.h \
 	client/verbs/mr.c \

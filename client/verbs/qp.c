@@ -188,7 +188,7 @@ static int create(struct context *context, const struct ibv_qp_init_attr_ex *att
 	return error;
 }
 
-struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr)
+struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr)
 {
 	const struct ibv_qp_init_attr_ex part = relevant_part(attr);
 	struct context *context = context_of(verbs);
@@ -215,19 +215,36 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_
 	return handle ? &handle->qp.verbs : &whole->qp.verbs;
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr)
 {
-	struct ibv_qp_init_attr_ex attr = {
-		.qp_context = qp_init_attr->qp_context,
-		.send_cq = qp_init_attr->send_cq,
-		.recv_cq = qp_init_attr->recv_cq,
-		.srq = qp_init_attr->srq,
-		.cap = qp_init_attr->cap,
-		.qp_type = qp_init_attr->qp_type,
-		.sq_sig_all = qp_init_attr->sq_sig_all,
+	struct refusal refusal;
+
+	if (attr->qp_type != IBV_QPT_DRIVER)
+		return verbs_qp_create(verbs, attr);
+	refusal_set(&refusal,
+		    "DRIVER QPs are not supported here: efadv_create_qp_ex makes SRD QPs");
+	return fail_null("ibv_create_qp", -EOPNOTSUPP, &refusal);
+}
+
+struct ibv_qp_init_attr_ex qp_init_attr_extend(struct ibv_pd *pd,
+					       const struct ibv_qp_init_attr *attr)
+{
+	return (struct ibv_qp_init_attr_ex){
+		.qp_context = attr->qp_context,
+		.send_cq = attr->send_cq,
+		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
+		.cap = attr->cap,
+		.qp_type = attr->qp_type,
+		.sq_sig_all = attr->sq_sig_all,
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = pd,
 	};
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = qp_init_attr_extend(pd, qp_init_attr);
 	struct ibv_qp *qp = verbs_create_qp_ex(pd->context, &attr);
 
 	qp_init_attr->cap = attr.cap;

@@ -44,6 +44,11 @@ static inline struct qp *qp_behind(struct ibv_qp *verbs)
 	return whole->target ? whole->target : &whole->qp;
 }
 
+/* Makes a QP of any type, DRIVER included. */
+struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp_init_attr_ex qp_init_attr_extend(struct ibv_pd *pd,
+					       const struct ibv_qp_init_attr *attr);
+
 struct event_tally srq_async_tally(struct srq *srq);
 /* Between context_begin() and context_end(): makes zeroed memory a handle of an XRC target. */
 void xrc_handle_attach(struct verbs_qp *handle, struct qp *target, void *qp_context);

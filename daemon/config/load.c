@@ -342,18 +342,34 @@ static int load_drop_ins(struct config *config, const char *main_path, struct re
 	return error;
 }
 
-static int add_built_in_device(struct config *config, const char *netdev, struct refusal *refusal)
+static int take_option(struct device_settings *settings, const char *key, const char *value,
+		       struct refusal *refusal)
 {
-	const struct setting_value value = { .attribute = USNIC_ATTR_NETDEV_NAME,
-					     .text = netdev ? netdev : "" };
-	struct device_settings settings = device_defaults;
-	int error = device_settings_set(&settings, &value, refusal);
+	struct setting_value setting;
+	int error;
 
+	if (!value)
+		return 0;
+	error = settings_parse(key, value, &setting, refusal);
+	return error ? error : device_settings_set(settings, &setting, refusal);
+}
+
+static int add_built_in_device(struct config *config, const struct options *options,
+			       struct refusal *refusal)
+{
+	struct device_settings settings = device_defaults;
+	int error = take_option(&settings, "netdev", options->netdev, refusal);
+
+	if (!error)
+		error = take_option(&settings, "type", options->type, refusal);
 	return error ? error : add_device(config, &settings, refusal);
 }
 
-static int finish_devices(struct config *config, const char *netdev, struct refusal *refusal)
+static int finish_devices(struct config *config, const struct options *options,
+			  struct refusal *refusal)
 {
+	const char *option = options->netdev ? "netdev" : "type";
+
 	for (size_t i = 0; i < config->device_count; i++) {
 		const struct config_device *device = &config->devices[i];
 		struct refusal cause;
@@ -372,11 +388,11 @@ static int finish_devices(struct config *config, const char *netdev, struct refu
 					device->settings.netdev, config->devices[j].settings.name);
 	}
 	if (!config->device_count)
-		return add_built_in_device(config, netdev, refusal);
-	if (netdev)
+		return add_built_in_device(config, options, refusal);
+	if (options->netdev || options->type)
 		return refuse(refusal, -EINVAL,
-			      "%s: --netdev does not apply to a configured device; set netdev here",
-			      config->devices[0].place);
+			      "%s: --%s does not apply to a configured device; set %s here",
+			      config->devices[0].place, option, option);
 	return 0;
 }
 
@@ -395,7 +411,7 @@ int config_load(const struct options *options, struct config **ret_config, struc
 			error = load_drop_ins(config, options->config_path, refusal);
 	}
 	if (!error)
-		error = finish_devices(config, options->netdev, refusal);
+		error = finish_devices(config, options, refusal);
 	if (error) {
 		config_free(config);
 		return error;

@@ -14,8 +14,7 @@
 const struct device_settings device_defaults = {
 	.name = "usnic0",
 	.type = USNIC_DEVICE_ROCE,
-	/* A locally administered OUI, so no maker's: libfabric hides devices by their vendor. */
-	.vendor_id = 0x02554e,
+	.vendor_id = VENDOR_ID_ROCE,
 	/*
 	 * perftest uses inline data and the ibv_wr_* calls only on parts that it knows. It knows
 	 * this one under any vendor id, and asks nothing of it beyond plain verbs.
@@ -120,6 +119,10 @@ int device_prepare_change(struct device *device, const struct device_settings *s
 	    (device->counts[SCHEMA_CTX] || device->counts[SCHEMA_CM_ID]))
 		return refuse(refusal, -EBUSY,
 			      "netdev and steering cannot change while programs have %s open",
+			      old->name);
+	if (old->type != settings->type &&
+	    (device->counts[SCHEMA_CTX] || device->counts[SCHEMA_CM_ID]))
+		return refuse(refusal, -EBUSY, "the type cannot change while programs have %s open",
 			      old->name);
 	if (device->counts[SCHEMA_VF] &&
 	    memcmp(old->slots, settings->slots, sizeof(old->slots)) != 0)

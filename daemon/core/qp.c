@@ -6,6 +6,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
@@ -22,6 +23,7 @@ static const struct qp_kind kinds[] = {
 	{ IBV_QPT_UD, QP_MACHINE_UD, .connected = false, TWO_WAY, QP_PART_SRQ },
 	{ IBV_QPT_XRC_SEND, QP_MACHINE_XRC_INITIATOR, .connected = true, SENDER, 0 },
 	{ IBV_QPT_XRC_RECV, QP_MACHINE_XRC_TARGET, .connected = true, QP_PART_XRCD, 0 },
+	{ IBV_QPT_DRIVER, QP_MACHINE_SRD, .connected = false, TWO_WAY, 0 },
 };
 
 static const struct qp_kind *kind_of(uint32_t type, struct refusal *refusal)
@@ -158,7 +160,9 @@ int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *re
 
 	if (!kind)
 		return -EOPNOTSUPP;
-	error = check_parts(kind, spec, refusal);
+	error = efa_check_qp(kind, spec, refusal);
+	if (!error)
+		error = check_parts(kind, spec, refusal);
 	if (!error)
 		error = check_capacity(&capacity, refusal);
 	if (error)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/core/device.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 #include "daemon/core/qp.h"
 #include "proto/flush.h"
@@ -66,6 +67,7 @@ struct change {
 	const struct field *request;
 	struct refusal *refusal;
 	uint32_t mask;
+	bool on_efa;
 	/* The QP's, until take_state() has put the new one here. */
 	uint32_t state;
 	unsigned int effects;
@@ -90,6 +92,9 @@ static int check_mask(const struct change *change)
 
 	if (unknown)
 		return refuse(change->refusal, -EOPNOTSUPP, "mask bits %#x are unknown", unknown);
+	if (change->on_efa && change->mask & ~EFA_QP_MASK)
+		return refuse(change->refusal, -EOPNOTSUPP, "an efa device does not support %s",
+			      qp_mask_name(change->mask & ~EFA_QP_MASK));
 	if (change->mask & MASK_UNSUPPORTED)
 		return refuse(change->refusal, -EOPNOTSUPP, "%s is not supported",
 			      qp_mask_name(change->mask & MASK_UNSUPPORTED));
@@ -108,6 +113,9 @@ static int take_state(struct change *change)
 		if (field->number != current)
 			return refuse(change->refusal, -EINVAL,
 				      "cur_qp_state is wrong: the QP is in %s",
+				      schema_value_name(USNIC_ATTR_QP_STATE, current));
+		if (change->on_efa && (current < IBV_QPS_RTR || current > IBV_QPS_SQE))
+			return refuse(change->refusal, -EINVAL, "a QP in %s takes no CUR_STATE",
 				      schema_value_name(USNIC_ATTR_QP_STATE, current));
 	}
 	if (change->mask & IBV_QP_STATE) {
@@ -147,8 +155,8 @@ static int take_setting(struct change *change, const struct setting *setting)
 		return -EINVAL;
 	value = field->number & ~setting->ignored;
 	if (setting->lowest == setting->highest && value != setting->lowest)
-		return refuse(change->refusal, -EINVAL, "%s must be %u, not %u", name,
-			      setting->lowest, value);
+		return refuse(change->refusal, change->on_efa ? -EOPNOTSUPP : -EINVAL,
+			      "%s must be %u, not %u", name, setting->lowest, value);
 	if (value < setting->lowest || value > setting->highest)
 		return refuse(change->refusal, -EINVAL, "%s must be %u to %u, not %u", name,
 			      setting->lowest, setting->highest, value);
@@ -220,6 +228,7 @@ int qp_modify(struct qp *qp, const struct field *request, struct route *ret_rout
 		.request = request,
 		.refusal = refusal,
 		.mask = field_number(request, USNIC_ATTR_QP_MASK, 0),
+		.on_efa = device_is_efa(qp->tracked.device),
 		.attributes = qp->attributes,
 	};
 	struct route route = { .found = false };

@@ -48,8 +48,9 @@ static int check_name(const char *name, struct refusal *refusal)
 
 static int check_type(uint64_t type, struct refusal *refusal)
 {
-	if (type != USNIC_DEVICE_ROCE)
-		return refuse(refusal, -EOPNOTSUPP, "this version has only devices of type roce");
+	if (type != USNIC_DEVICE_ROCE && type != USNIC_DEVICE_EFA)
+		return refuse(refusal, -EOPNOTSUPP,
+			      "this version has only devices of type roce and efa");
 	return 0;
 }
 
@@ -84,6 +85,18 @@ static int set_netdev(struct device_settings *settings, const char *name, struct
 	return 0;
 }
 
+static int set_type(struct device_settings *settings, uint64_t type, struct refusal *refusal)
+{
+	int error = check_type(type, refusal);
+
+	if (error)
+		return error;
+	settings->type = type;
+	if (!settings->vendor_id_given)
+		settings->vendor_id = type == USNIC_DEVICE_EFA ? VENDOR_ID_EFA : VENDOR_ID_ROCE;
+	return 0;
+}
+
 int device_settings_set(struct device_settings *settings, const struct setting_value *given,
 			struct refusal *refusal)
 {
@@ -93,20 +106,18 @@ int device_settings_set(struct device_settings *settings, const struct setting_v
 
 	if (attribute == USNIC_ATTR_NETDEV_NAME)
 		return set_netdev(settings, given->text, refusal);
-	if (attribute == USNIC_ATTR_DEV_TYPE) {
-		error = check_type(value, refusal);
-		if (!error)
-			settings->type = value;
-		return error;
-	}
+	if (attribute == USNIC_ATTR_DEV_TYPE)
+		return set_type(settings, value, refusal);
 	for (const struct setting *setting = table; setting < table + ARRAY_SIZE(table);
 	     setting++) {
 		if (setting->attribute != attribute)
 			continue;
 		error = check_range(setting, value, refusal);
-		if (!error)
-			*(uint32_t *)((char *)settings + setting->offset) = value;
-		return error;
+		if (error)
+			return error;
+		*(uint32_t *)((char *)settings + setting->offset) = value;
+		settings->vendor_id_given |= attribute == USNIC_ATTR_VENDOR_ID;
+		return 0;
 	}
 	return refuse(refusal, -EINVAL, "%s is not a setting of a device",
 		      schema_attributes[attribute].name);

@@ -8,12 +8,21 @@
 #include "proto/device.h"
 #include "proto/settings.h"
 
+enum {
+	/* A locally administered OUI, so no maker's: libfabric hides devices by their vendor. */
+	VENDOR_ID_ROCE = 0x02554e,
+	/* Programs know an EFA by Amazon's id. */
+	VENDOR_ID_EFA = 0x1d0f,
+};
+
 /* Compared as bytes, so text is padded with zeros. */
 struct device_settings {
 	char name[DEVICE_NAME_SIZE];
 	/* enum usnic_device_type. */
 	uint32_t type;
 	uint32_t vendor_id;
+	/* If not, the vendor id follows the type. */
+	uint32_t vendor_id_given;
 	uint32_t part_id;
 	uint32_t vfs;
 	uint32_t slots[USNIC_POOL_COUNT];

@@ -130,11 +130,16 @@ class Host(Namespace):
         return all(link["operstate"] == "UP" for (link,) in links)
 
     def start_daemon(
-        self, steering: str | None = None, user: User = CURRENT_USER, settings: str = ""
+        self,
+        steering: str | None = None,
+        user: User = CURRENT_USER,
+        settings: str = "",
+        type: str = "roce",
     ) -> Daemon:
         """With usnic0 on eth0. `settings` are more lines for the file, after those of usnic0."""
         way_in = f"steering = {steering}\n" if steering else ""
-        self.config.write_text(f"[device usnic0]\nnetdev = {INTERFACE}\n{way_in}{settings}")
+        kind = f"type = {type}\n" if type != "roce" else ""
+        self.config.write_text(f"[device usnic0]\nnetdev = {INTERFACE}\n{kind}{way_in}{settings}")
         self.config.chmod(0o644)
         self.daemon = Daemon(self._network.paths, "--config", self.config, user=self.user(user))
         self._network.cleanup.callback(self.daemon.close)

@@ -62,7 +62,7 @@ MISTAKES = [
     ("[device a]\nvfs = 4294967297", '2: vfs: "4294967297" is not a whole number'),
     ("[device a]\nvfs = 0", "2: vfs: the number of VFs must be 1 to 65536, not 0"),
     ("[device a]\nvfs = 1\n[device A]\nmax_vf = 2", "4: max_vf: line 2 has already set this"),
-    ("[device a]\ntype = efa", "2: type: this version has only devices of type roce"),
+    ("[device a]\ntype = iwarp", "2: type: this version has only devices of type roce"),
     ("[device a]\nwq_per_vf = 2000", "2: [device a]: a VF has at most 2048 slots"),
     ("[access]\nusers = root no-such-one", '2: users: there is no user "no-such-one"'),
     ("[access]\ngroups = no-such-one", '2: groups: there is no group "no-such-one"'),

@@ -129,8 +129,8 @@ def test_selecting_a_device(daemon):
     assert "USNIC_DEVICE" not in inner and inner["USNIC_RUNTIME_DIR"] != str(daemon.runtime_dir)
 
 
-@pytest.mark.parametrize("flags", [("--type", "efa"), ("--type", "iwarp")])
-def test_a_device_that_cannot_be_provided(processes, tmp_path, flags):
+def test_a_device_that_cannot_be_provided(processes, tmp_path):
+    flags = ("--type", "iwarp")
     words = ["usnicctl", "run", "--private", *flags, "echo", "ran"]
     result = processes.run(*words, env={"TMPDIR": tmp_path}, check=False)
     assert (result.returncode, result.stdout) == (1, "")

@@ -26,20 +26,6 @@ struct ibv_cq_ex *efadv_create_cq(struct ibv_context *ibvctx, struct ibv_cq_init
 	return NULL;
 }
 
-struct ibv_qp *efadv_create_driver_qp(struct ibv_pd *ibvpd, struct ibv_qp_init_attr *attr,
-				      uint32_t driver_qp_type)
-{
-	unsupported_quietly();
-	return NULL;
-}
-
-struct ibv_qp *efadv_create_qp_ex(struct ibv_context *ibvctx, struct ibv_qp_init_attr_ex *attr_ex,
-				  struct efadv_qp_init_attr *efa_attr, uint32_t inlen)
-{
-	unsupported_quietly();
-	return NULL;
-}
-
 int efadv_get_max_rq_depth(struct ibv_context *ibvctx, struct efadv_rq_depth_attr *attr,
 			   uint32_t inlen)
 {
