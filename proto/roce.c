@@ -4,6 +4,9 @@
 #include <string.h>
 
 #include "proto/icrc.h"
+#include "proto/srd.h"
+
+_Static_assert(ROCE_BTH_SIZE + SRD_HEADER_MAX <= ROCE_HEADERS_MAX, "an SRD write fits a frame");
 
 /* What follows the BTH, in the order of the wire. */
 enum header {
@@ -57,7 +60,15 @@ enum {
 static bool is_known(uint8_t opcode)
 {
 	return opcode == OPCODE_CNP ||
-	       operation_table[opcode & OP_MASK].services & SERVICE_BIT(opcode & SERVICE_MASK);
+	       operation_table[opcode & OP_MASK].services & SERVICE_BIT(opcode & SERVICE_MASK) ||
+	       srd_header_size(opcode);
+}
+
+/* The bytes of header that the payload starts with. */
+static uint32_t payload_min(uint8_t opcode)
+{
+	return opcode_is_srd(opcode) ? srd_header_size(opcode)
+				     : operation_table[opcode & OP_MASK].header_length;
 }
 
 static unsigned int headers_of(uint8_t opcode)
@@ -67,6 +78,8 @@ static unsigned int headers_of(uint8_t opcode)
 
 	if (opcode == OPCODE_CNP)
 		return CNP_RESERVED;
+	if (service == SERVICE_SRD)
+		return 0;
 	if (service == SERVICE_UD)
 		return DETH | headers;
 	if (service == SERVICE_XRC && !(operation_table[opcode & OP_MASK].traits & TRAIT_RESPONSE))
@@ -242,7 +255,7 @@ enum roce_verdict roce_decode(char *frame, size_t size, struct roce_envelope *en
 		return ROCE_MALFORMED;
 	offset = roce_payload_offset(opcode);
 	overhead = offset + (first >> BTH_PAD_SHIFT & BTH_PAD_MASK) + ROCE_ICRC_SIZE;
-	if (size < overhead + operation_table[opcode & OP_MASK].header_length)
+	if (size < overhead + payload_min(opcode))
 		return ROCE_MALFORMED;
 
 	memcpy(&icrc, frame + size - ROCE_ICRC_SIZE, sizeof(icrc));

@@ -3,7 +3,8 @@
  *
  * A frame is its transport headers, the payload, a pad to four bytes, and the ICRC. The payload is
  * that of struct packet, with two differences: a datagram's has no GRH ahead of it, and an atomic's
- * operands, which end its headers, are turned to and from network order where they lie.
+ * operands, which end its headers, are turned to and from network order where they lie. SRD's
+ * header is the start of its payload.
  */
 #ifndef PROTO_ROCE_H
 #define PROTO_ROCE_H
@@ -14,8 +15,8 @@
 
 enum {
 	ROCE_PORT = 4791,
-	/* What a frame can have beside its payload. */
-	ROCE_HEADERS_MAX = 48,
+	/* What a frame can have beside an MTU of data. The longest headers are SRD's. */
+	ROCE_HEADERS_MAX = 60,
 	ROCE_TRAILER_MAX = 7,
 	/* With the largest MTU. */
 	ROCE_FRAME_MAX = ROCE_HEADERS_MAX + 4096 + ROCE_TRAILER_MAX,

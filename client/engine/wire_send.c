@@ -174,7 +174,8 @@ bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct rin
 /* The transport backs off when a router marks its packets, so it need not lose them. */
 static uint8_t traffic_class_of(const struct packet *packet, const struct ibv_global_route *route)
 {
-	bool reliable = SERVICE_BIT(packet->opcode & SERVICE_MASK) & SERVICES_RELIABLE;
+	bool reliable = SERVICE_BIT(packet->opcode & SERVICE_MASK) &
+			(SERVICES_RELIABLE | SERVICE_BIT(SERVICE_SRD));
 
 	return reliable ? (route->traffic_class & ~IPTOS_ECN_MASK) | IPTOS_ECN_ECT0
 			: route->traffic_class;
@@ -240,7 +241,10 @@ static void commit(struct wire *wire, const struct packet *packet,
 void wire_commit(struct wire *wire, const struct packet *packet,
 		 const struct ibv_global_route *route)
 {
-	commit(wire, packet, route, OUTLET_MAIN);
+	if (unlikely((packet->opcode & SERVICE_MASK) == SERVICE_SRD))
+		wire_commit_by_path(wire, packet, route, packet->path % wire->link->path_count);
+	else
+		commit(wire, packet, route, OUTLET_MAIN);
 }
 
 void wire_commit_by_path(struct wire *wire, const struct packet *packet,

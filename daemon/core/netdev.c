@@ -9,10 +9,13 @@
 #include "daemon/core/device.h"
 #include "daemon/core/event.h"
 #include "daemon/core/qp.h"
+#include "proto/srd.h"
 
 enum {
 	/* IPv6, UDP, BTH, XRCETH, AtomicETH and ICRC: as Linux counts, so that peers agree. */
 	ROCE_OVERHEAD = 40 + 8 + 12 + 4 + 28 + 4,
+	/* IPv6, UDP, BTH, the header of an SRD write, and ICRC. */
+	EFA_OVERHEAD = 40 + 8 + 12 + SRD_HEADER_MAX + 4,
 	LOCALLY_ADMINISTERED = 0x02,
 };
 
@@ -49,11 +52,21 @@ static uint64_t guid_of_mac(const uint8_t mac[ETH_ALEN])
 	return guid;
 }
 
-static enum ibv_port_state state_of(const struct interface *interface)
+/* What the interface's MTU leaves for a packet's data. */
+static uint32_t room_for_data(const struct device *device, const struct interface *interface)
+{
+	uint32_t overhead =
+		device->settings.type == USNIC_DEVICE_EFA ? EFA_OVERHEAD : ROCE_OVERHEAD;
+
+	return MAX(interface->mtu, overhead) - overhead;
+}
+
+static enum ibv_port_state state_of(const struct device *device, const struct interface *interface)
 {
 	if (!interface->running)
 		return IBV_PORT_DOWN;
-	if (!interface->address_count || interface->mtu < ROCE_OVERHEAD + mtu_to_bytes(IBV_MTU_256))
+	if (!interface->address_count ||
+	    room_for_data(device, interface) < mtu_to_bytes(IBV_MTU_256))
 		return IBV_PORT_INIT;
 	return IBV_PORT_ACTIVE;
 }
@@ -66,14 +79,13 @@ static void take_interface(struct device *device, const struct interface *interf
 	device->netdev_index = interface->index;
 	memcpy(device->netdev_name, interface->index ? interface->name : device->settings.netdev,
 	       IF_NAMESIZE);
-	device->interface_state = state_of(interface);
+	device->interface_state = state_of(device, interface);
 	device->port_state = device->interface_state;
 	device->carrier_changes = interface->carrier_changes;
 	if (memcmp(interface->mac, no_mac, ETH_ALEN) != 0)
 		device->guid = guid_of_mac(interface->mac);
 	if (interface->index)
-		device->active_mtu = mtu_to_bytes(mtu_from_bytes(
-			MAX(interface->mtu, (uint32_t)ROCE_OVERHEAD) - ROCE_OVERHEAD));
+		device->active_mtu = mtu_to_bytes(mtu_from_bytes(room_for_data(device, interface)));
 	gid_table_follow(&device->gids, interface, device->guid);
 }
 

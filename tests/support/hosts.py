@@ -25,8 +25,8 @@ BRIDGE = "br0"
 ROCE_PORT = 4791
 WAYS_IN = ("tc", "relay")
 GID = "<the index of the GID>"
-# Large enough for a path MTU of 4096.
-JUMBO = 4200
+# Just enough for a path MTU of 4096 with the longest headers, SRD's over IPv6.
+JUMBO = 4208
 OFFLOADS = ("tx", "rx", "sg", "tso", "gso", "gro", "tx-udp-segmentation")
 
 # /sys shows the interfaces of the namespace that mounted it. The holder ends when we do.

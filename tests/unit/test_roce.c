@@ -5,12 +5,13 @@
 
 #include "common/util.h"
 #include "proto/icrc.h"
+#include "proto/srd.h"
 #include "tests/unit/seeded.h"
 
 enum {
 	MTU = 4096,
-	/* 25 of RC and as many of XRC, 12 of UC, 2 of UD, and the CNP. */
-	KNOWN_OPCODES = 65,
+	/* 25 of RC and as many of XRC, 12 of UC, 2 of UD, 10 of SRD, and the CNP. */
+	KNOWN_OPCODES = 75,
 	/* The byte of the BTH that the ICRC leaves out. */
 	CONGESTION_BYTE = 4,
 };
@@ -149,6 +150,7 @@ static void test_headers_lie_as_specified(void **state)
 		{ SERVICE_XRC | OP_WRITE_ONLY_IMMEDIATE, 0,
 		  "ab00ffff 00000011 00000022 00000033 a1a2a3a4a5a6a7a8 b1b2b3b4 00000008 01020304" },
 		{ SERVICE_XRC | OP_READ_RESPONSE_MIDDLE, 0, "ae00ffff 00000011 00000022" },
+		{ SRD_ACK, 0, "d100ffff 00000011 00000022" },
 		{ OPCODE_CNP, 0, "8100ffff 40000011 00000022 0000000000000000 0000000000000000" },
 	};
 
@@ -174,7 +176,7 @@ static void test_headers_lie_as_specified(void **state)
 
 static bool is_known(unsigned int opcode)
 {
-	return opcode == OPCODE_CNP ||
+	return opcode == OPCODE_CNP || srd_header_size(opcode) ||
 	       operation_table[opcode & OP_MASK].services & SERVICE_BIT(opcode & SERVICE_MASK);
 }
 
@@ -192,6 +194,10 @@ static void random_packet(uint64_t *seed, uint8_t opcode, uint32_t longest, stru
 	packet->flags = random_below(seed, (PACKET_SOLICITED | PACKET_ACK_REQUEST) + 1);
 	packet->psn = random_below(seed, 1 << 24);
 	packet->length = info->header_length ?: random_below(seed, longest + 1);
+	if (opcode_is_srd(opcode)) {
+		packet->length += srd_header_size(opcode);
+		return;
+	}
 	if (traits & (TRAIT_IMMEDIATE | TRAIT_INVALIDATE | TRAIT_FLUSH))
 		random_fill(seed, &packet->immediate, sizeof(packet->immediate));
 	if (traits & TRAIT_RESPONSE) {
@@ -247,7 +253,7 @@ static void test_every_opcode_makes_a_round_trip(void **state)
 {
 	unsigned int known = 0;
 	uint64_t seed = 1;
-	char data[MTU];
+	char data[SRD_HEADER_MAX + MTU];
 
 	(void)state;
 	random_fill(&seed, data, sizeof(data));
@@ -266,13 +272,15 @@ static void test_every_opcode_makes_a_round_trip(void **state)
 static void test_the_id_is_found_at_every_length(void **state)
 {
 	uint64_t seed = 2;
-	char data[MTU];
+	char data[SRD_HEADER_MAX + MTU];
 
 	(void)state;
 	random_fill(&seed, data, sizeof(data));
-	for (uint32_t length = 0; length <= MTU; length++) {
-		const struct packet packet = { .opcode = SERVICE_XRC | OP_WRITE_ONLY_IMMEDIATE,
-					       .length = length };
+	for (uint32_t length = 0; length <= sizeof(data); length++) {
+		const struct packet packet = {
+			.opcode = length > MTU ? SRD_WRITE : SERVICE_XRC | OP_WRITE_ONLY_IMMEDIATE,
+			.length = length
+		};
 
 		round_trip(&seed, &packet, data, ipv4());
 	}
@@ -281,7 +289,7 @@ static void test_the_id_is_found_at_every_length(void **state)
 static void test_every_truncation_is_refused(void **state)
 {
 	uint64_t seed = 3;
-	char data[64];
+	char data[SRD_HEADER_MAX + 64];
 
 	(void)state;
 	random_fill(&seed, data, sizeof(data));
@@ -292,12 +300,13 @@ static void test_every_truncation_is_refused(void **state)
 
 		if (!is_known(i / 2))
 			continue;
-		random_packet(&seed, i / 2, sizeof(data), &packet);
+		random_packet(&seed, i / 2, sizeof(data) - SRD_HEADER_MAX, &packet);
 		frame = encoded(&packet, data, envelope);
 		for (size_t size = 0; size < frame.size; size++) {
 			enum roce_verdict verdict = verdict_on(&frame, size, envelope);
 
-			if (size % 4 || size < roce_payload_offset(i / 2) + ROCE_ICRC_SIZE)
+			if (size % 4 || size < roce_payload_offset(i / 2) + srd_header_size(i / 2) +
+							ROCE_ICRC_SIZE)
 				assert_int_equal(verdict, ROCE_MALFORMED);
 			else
 				assert_int_not_equal(verdict, ROCE_GOOD);
@@ -308,9 +317,8 @@ static void test_every_truncation_is_refused(void **state)
 /* Flips each bit of the longest frame in turn, and counts the frames that pass. */
 static unsigned int unnoticed_flips(struct roce_envelope envelope)
 {
-	const struct packet packet = { .opcode = SERVICE_XRC | OP_WRITE_ONLY_IMMEDIATE,
-				       .length = MTU };
-	static const char data[MTU];
+	const struct packet packet = { .opcode = SRD_WRITE, .length = SRD_HEADER_MAX + MTU };
+	static const char data[SRD_HEADER_MAX + MTU];
 	struct frame frame = encoded(&packet, data, envelope);
 	unsigned int passed = 0;
 
