@@ -48,13 +48,7 @@ void cm_wire_send(struct cm *cm, const struct ib_path *path, const uint8_t bytes
 /* Whether one other host could have the address. */
 static bool is_foreign(const struct device *device, const struct in6_addr *ip)
 {
-	const struct cm_address address = { .ip = *ip };
-
-	if (IN6_IS_ADDR_V4MAPPED(ip) && (!ip->s6_addr[12] || ip->s6_addr[12] == IN_LOOPBACKNET ||
-					 ip->s6_addr32[3] == INADDR_BROADCAST))
-		return false;
-	return !IN6_IS_ADDR_UNSPECIFIED(ip) && !IN6_IS_ADDR_LOOPBACK(ip) &&
-	       !cm_address_is_multicast(&address) && !cm_device_owns(device, ip);
+	return gid_is_routable_unicast(ip) && !cm_device_owns(device, ip);
 }
 
 /* Returns the counter of the cause to drop the frame, or ACCEPTED. */

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/multicast.h"
+
 enum {
 	INDEX_LINK_LOCAL,
 	INDEX_IPV4,
@@ -41,6 +43,15 @@ const struct in6_addr *gid_table_at(const struct gid_table *table, uint32_t inde
 	if (index >= table->count || IN6_IS_ADDR_UNSPECIFIED(&table->entries[index].gid))
 		return NULL;
 	return &table->entries[index].gid;
+}
+
+bool gid_is_routable_unicast(const struct in6_addr *gid)
+{
+	if (IN6_IS_ADDR_V4MAPPED(gid) && (!gid->s6_addr[12] || gid->s6_addr[12] == IN_LOOPBACKNET ||
+					  gid->s6_addr32[3] == INADDR_BROADCAST))
+		return false;
+	return !IN6_IS_ADDR_UNSPECIFIED(gid) && !IN6_IS_ADDR_LOOPBACK(gid) &&
+	       !gid_is_multicast(gid->s6_addr);
 }
 
 bool gid_table_has(const struct gid_table *table, const struct in6_addr *gid)

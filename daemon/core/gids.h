@@ -40,6 +40,9 @@ void gid_table_follow(struct gid_table *table, const struct interface *interface
 /* NULL if the index is beyond the table, or its entry is unused. */
 const struct in6_addr *gid_table_at(const struct gid_table *table, uint32_t index);
 
+/* Whether a single host on a network could have the address. */
+bool gid_is_routable_unicast(const struct in6_addr *gid);
+
 bool gid_table_has(const struct gid_table *table, const struct in6_addr *gid);
 
 /* True for the table's entries, all of 127/8, and every address that the host has now. */

@@ -3,6 +3,8 @@ daemon_usnicd_SOURCES += \
 	daemon/net/port.h \
 	daemon/net/port_groups.c \
 	daemon/net/port_state.h \
+	daemon/net/reject.c \
+	daemon/net/reject.h \
 	daemon/net/relay.c \
 	daemon/net/relay.h \
 	daemon/net/route.c \

@@ -10,6 +10,7 @@
 #include "daemon/core/flow.h"
 #include "daemon/core/qp.h"
 #include "daemon/net/port.h"
+#include "daemon/net/reject.h"
 #include "daemon/net/steering_abi.h"
 #include "daemon/net/udp.h"
 #include "daemon/net/wire.h"
@@ -52,6 +53,7 @@ struct relay {
 	uint32_t overflows;
 	/* Marks the contexts that have had a run, as one may have several members. */
 	uint64_t multicast_round;
+	struct reject_budget reject_budget;
 
 	struct context *addressee;
 	unsigned int waiting;
@@ -185,6 +187,15 @@ static bool pass_to_owner(struct relay *relay, const struct run *run, uint32_t q
 	return true;
 }
 
+static void reject(struct relay *relay, const struct run *run)
+{
+	size_t frame_size = run->header->frame_size;
+
+	for (size_t at = 0; at < run->size; at += frame_size)
+		reject_frame(relay->device, &relay->reject_budget, run->header, run->frames + at,
+			     MIN(frame_size, run->size - at));
+}
+
 static void route(struct relay *relay, const struct run *run, uint32_t qpn)
 {
 	if (qpn == NO_QPN) {
@@ -195,6 +206,8 @@ static void route(struct relay *relay, const struct run *run, uint32_t qpn)
 	} else if (qpn == MANAGEMENT_QPN ? !pass_to_manager(relay, run)
 					 : !pass_to_owner(relay, run, qpn)) {
 		count_drops(relay, COUNTER_DROP_UNKNOWN_QP, frames_in(run));
+		if (relay->device->settings.type == USNIC_DEVICE_EFA)
+			reject(relay, run);
 	}
 }
 
