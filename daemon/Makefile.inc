@@ -67,6 +67,7 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/settings.h \
 	daemon/core/snapshot.c \
 	daemon/core/snapshot.h \
+	daemon/core/snapshot_peers.c \
 	daemon/core/srq.c \
 	daemon/core/srq.h \
 	daemon/core/stat.c \

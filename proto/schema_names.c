@@ -6,6 +6,7 @@
 #include "proto/device.h"
 #include "proto/flush.h"
 #include "proto/queue.h"
+#include "proto/srd.h"
 
 /* clang-format off */
 const struct schema_name schema_device_types[] = {
@@ -116,6 +117,14 @@ const struct schema_name schema_qp_states[] = {
 	{ IBV_QPS_SQD, "SQD" },
 	{ IBV_QPS_SQE, "SQE" },
 	{ IBV_QPS_ERR, "ERR" },
+	{ 0, NULL },
+};
+
+const struct schema_name schema_peer_states[] = {
+	{ SRD_PEER_IDLE, "IDLE" },
+	{ SRD_PEER_OPENING, "OPENING" },
+	{ SRD_PEER_ACTIVE, "ACTIVE" },
+	{ SRD_PEER_SILENT, "SILENT" },
 	{ 0, NULL },
 };
 

@@ -17,6 +17,7 @@ extern const struct schema_name schema_arm_states[];
 extern const struct schema_name schema_qp_types[];
 extern const struct schema_name schema_srq_types[];
 extern const struct schema_name schema_qp_states[];
+extern const struct schema_name schema_peer_states[];
 extern const struct schema_name schema_qp_mask_bits[];
 extern const struct schema_name schema_migration_states[];
 extern const struct schema_name schema_request_opcodes[];

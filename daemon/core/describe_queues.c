@@ -140,6 +140,8 @@ void describe_qp(const struct view *view)
 	if (header.rtt_us)
 		put(view, A(RTT_US), header.rtt_us);
 	put_groups(view, qp);
+	if (qp->kind->type == IBV_QPT_DRIVER)
+		snapshot_peers(qp, view->record);
 	snapshot_qp(qp, view->record);
 }
 

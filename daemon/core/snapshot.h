@@ -9,6 +9,8 @@
 
 /* Adds the nests SQ and RQ. */
 void snapshot_qp(const struct qp *qp, struct record *record);
+/* For an SRD QP: adds PEER_COUNT, and a nest PEER for each peer that has a row. */
+void snapshot_peers(const struct qp *qp, struct record *record);
 /* Adds the nest CQ_RING. */
 void snapshot_cq(const struct cq *cq, struct record *record);
 /* Adds the nest SRQ_RING. */
