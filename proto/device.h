@@ -12,6 +12,8 @@ enum {
 	DEVICE_GIDS_MAX = 32,
 
 	DEVICE_WR_MAX = 32768,
+	/* libfabric gives each endpoint the deepest send queue that an efa device offers. */
+	EFA_SEND_WR_MAX = 4096,
 	DEVICE_SGE_MAX = 32,
 	DEVICE_INLINE_MAX = 1024,
 	DEVICE_CQE_MAX = 1 << 22,

@@ -20,6 +20,8 @@ struct cq {
 	/* The header has a copy for the daemon. */
 	enum cq_arm_state armed;
 	bool has_timestamps;
+	/* Or, in their place, each receive has its sender's GID: see srd_entry_source(). */
+	bool has_sources;
 	/* A completion that finds the CQ full replaces the oldest, and is no error. */
 	bool ignores_overrun;
 	/* The queues that complete here. */

@@ -1,6 +1,8 @@
 /* The responder's steps for a packet that has passed every check. */
 #include "client/engine/pieces.h"
 #include "client/engine/responder.h"
+#include "proto/grh.h"
+#include "proto/srd.h"
 
 static enum outcome execute_send(struct request *request)
 {
@@ -92,6 +94,14 @@ static enum outcome invalidate(struct request *request)
 		       : BAD_INVALIDATE;
 }
 
+static void note_source(struct cq_entry *entry, const char *grh)
+{
+	struct grh_fields fields;
+
+	if (grh_read(grh, &fields) == 0)
+		srd_entry_set_source(entry, &fields.sgid);
+}
+
 static enum outcome complete(struct request *request)
 {
 	const struct packet *packet = request->packet;
@@ -114,6 +124,8 @@ static enum outcome complete(struct request *request)
 	if (qp->service == SERVICE_UD) {
 		entry->flags |= IBV_WC_GRH;
 		entry->source_qpn = packet->datagram.source_qpn & QPN_MASK;
+		if (unlikely(receive_cq(qp)->has_sources))
+			note_source(entry, request->payload);
 	} else {
 		entry->source_qpn = qp->attr.dest_qp_num;
 	}

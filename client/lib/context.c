@@ -154,6 +154,16 @@ int context_open(const char *device_name, struct context **ret_context, struct r
 	return 0;
 }
 
+static void destinations_done(struct destinations *destinations)
+{
+	void *destination;
+
+	idmap_for_each(destination, &destinations->by_number)
+		free(destination);
+	idmap_done(&destinations->by_number);
+	idmap_done(&destinations->by_hash);
+}
+
 void context_close(struct context *context)
 {
 	int state;
@@ -167,6 +177,7 @@ void context_close(struct context *context)
 	thread_release(context);
 
 	engine_done(&context->engine);
+	destinations_done(&context->destinations);
 	queue_memory_done(&context->memory);
 	control_close(&context->notices);
 	control_close(&context->control);

@@ -6,6 +6,13 @@
 #include "client/lib/device.h"
 #include "client/lib/memory.h"
 
+/* Where an efa device's address handles lead. Each is one allocation. */
+struct destinations {
+	struct idmap by_hash;
+	struct idmap by_number;
+	uint16_t next_number;
+};
+
 struct context {
 	struct verbs_context verbs;
 	struct engine engine;
@@ -27,6 +34,7 @@ struct context {
 	struct record notice;
 	/* The request for the next notice found no room, and has yet to be sent. */
 	bool notice_unasked;
+	struct destinations destinations;
 
 	/* The progress thread's: see thread.c. */
 	int alarm_fd;

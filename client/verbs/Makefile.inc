@@ -33,6 +33,8 @@ client_verbs_libibverbs_la_SOURCES = \
 	client/verbs/device.c \
 	client/verbs/efa.c \
 	client/verbs/efa.h \
+	client/verbs/efa_ah.c \
+	client/verbs/efa_cq.c \
 	client/verbs/events.c \
 	client/verbs/memory.h \
 	client/verbs/mr.c \

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "client/lib/port.h"
-#include "client/verbs/verbs.h"
+#include "client/verbs/efa.h"
 #include "proto/grh.h"
 
 static int check_address(struct context *context, const struct ibv_ah_attr *attr,
@@ -41,6 +41,17 @@ static int track(struct ah *ah, struct refusal *refusal)
 	return error;
 }
 
+static int untrack(struct ibv_ah *ah, struct refusal *refusal)
+{
+	struct context *context = context_of(ah->context);
+	int error;
+
+	context_begin(context);
+	error = context_delete(context, USNIC_CMD_AH_DEL, USNIC_ATTR_AHN, ah->handle, refusal);
+	context_end(context);
+	return error;
+}
+
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct refusal refusal = { "" };
@@ -60,21 +71,24 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		free(ah);
 		return fail_null(__func__, error, &refusal);
 	}
+	error = efa_ah_add(ah, &refusal);
+	if (error) {
+		(void)untrack(&ah->verbs, NULL);
+		free(ah);
+		return fail_null(__func__, error, &refusal);
+	}
 	pd_hold(pd);
 	return &ah->verbs;
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	struct context *context = context_of(ah->context);
 	struct refusal refusal = { "" };
-	int error;
+	int error = untrack(ah, &refusal);
 
-	context_begin(context);
-	error = context_delete(context, USNIC_CMD_AH_DEL, USNIC_ATTR_AHN, ah->handle, &refusal);
-	context_end(context);
 	if (error)
 		return fail_errno(__func__, error, &refusal);
+	efa_ah_remove(container_of(ah, struct ah, verbs));
 	pd_release(ah->pd);
 	free(container_of(ah, struct ah, verbs));
 	return 0;

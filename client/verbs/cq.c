@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "client/engine/route.h"
+#include "client/verbs/efa.h"
 #include "client/verbs/memory.h"
 
 struct channel {
@@ -107,6 +108,8 @@ int verbs_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_e
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	self->cq.engine = &context_of(context)->engine;
+	if (context_is_efa(context))
+		efa_cq_init(self);
 	self->cq.channel = channel ? &channel_of(channel)->queue : NULL;
 	error = create(context_of(context), self, attr->cqe, refusal);
 	if (error) {
@@ -254,8 +257,12 @@ int verbs_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *completions)
 		return -(errno = -engine->broken);
 	engine_enter(engine);
 	yield = engine_poll(engine, cq_pending(cq) < (uint32_t)count);
-	while (taken < count && (entry = cq_take(cq)))
-		describe_completion(entry, &completions[taken++]);
+	while (taken < count && (entry = cq_take(cq))) {
+		describe_completion(entry, &completions[taken]);
+		if (unlikely(cq->has_sources))
+			efa_describe_completion(entry, &completions[taken]);
+		taken++;
+	}
 	engine_leave(engine);
 	if (unlikely(yield) && !taken)
 		sched_yield();

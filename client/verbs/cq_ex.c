@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "client/verbs/efa.h"
 #include "client/verbs/memory.h"
 
 enum {
@@ -32,6 +33,8 @@ static int next_poll(struct ibv_cq_ex *extended)
 	entry = cq_take(&self->cq);
 	if (entry) {
 		describe_completion(entry, &self->current);
+		if (unlikely(self->cq.has_sources))
+			efa_describe_current(self, entry);
 		self->timestamp = entry->timestamp;
 		extended->wr_id = entry->wr_id;
 		extended->status = entry->status;
@@ -182,6 +185,9 @@ static int check_attributes(struct ibv_context *context, const struct ibv_cq_ini
 	if (attr->wc_flags & ~(uint64_t)WC_FIELDS)
 		return refuse(refusal, -EOPNOTSUPP, "completions lack the fields %#" PRIx64,
 			      attr->wc_flags & ~(uint64_t)WC_FIELDS);
+	if (attr->wc_flags & WC_TIMESTAMPS && context_is_efa(context))
+		return refuse(refusal, -EOPNOTSUPP,
+			      "an efa device's completions have no time stamps");
 	if (flags_of(attr) & ~CQ_FLAGS)
 		return refuse(refusal, -EOPNOTSUPP, "flags %#x are not supported",
 			      flags_of(attr) & ~CQ_FLAGS);

@@ -19,6 +19,16 @@ struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
 int verbs_dealloc_mw(struct ibv_mw *verbs);
 int verbs_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 
+struct efadv_cq;
+
+/* Laid out as struct efadv_cq. Newer headers may add methods, which must read as NULL. */
+struct efa_cq_methods {
+	uint64_t comp_mask;
+	int (*read_sgid)(struct efadv_cq *methods, union ibv_gid *sgid);
+	bool (*is_unsolicited)(struct efadv_cq *methods);
+	void *abi_room[4];
+};
+
 /* A CQ of either interface. */
 struct verbs_cq {
 	struct cq cq;
@@ -33,6 +43,10 @@ struct verbs_cq {
 	uint64_t timestamp;
 	/* What the wall clock is ahead of the device's. */
 	int64_t wall_offset;
+	/* On an efa device: more about the current completion, and the methods that tell of it. */
+	union ibv_gid source;
+	bool unsolicited;
+	struct efa_cq_methods efa;
 };
 
 /* cq.c: reads only the fields that ibv_create_cq() takes too. */

@@ -3,6 +3,7 @@
 
 #include "client/engine/multicast.h"
 #include "client/verbs/queues.h"
+#include "proto/srd.h"
 
 /* Programs leave anything in the fields that a type has no use for. */
 static struct ibv_qp_init_attr_ex relevant_part(const struct ibv_qp_init_attr_ex *attr)
@@ -99,6 +100,7 @@ static void put_creation(struct record *request, const struct ibv_qp_init_attr_e
 
 static int attach_granted(struct context *context, struct qp *qp, struct refusal *refusal)
 {
+	uint64_t size;
 	void *memory;
 	int error;
 
@@ -113,7 +115,9 @@ static int attach_granted(struct context *context, struct qp *qp, struct refusal
 		.max_inline_data = context_reply(context, USNIC_ATTR_MAX_INLINE_DATA),
 	};
 	qp->layout = qp_layout_of(&qp->attr.cap);
-	error = context_map_reply(context, ring_end(&qp->layout.rq), &memory, refusal);
+	size = qp->verbs.qp_type == IBV_QPT_DRIVER ? srd_region_size(&qp->layout)
+						   : ring_end(&qp->layout.rq);
+	error = context_map_reply(context, size, &memory, refusal);
 	if (!error) {
 		qp->header = memory;
 		engine_enter(qp->engine);
@@ -188,7 +192,8 @@ static int create(struct context *context, const struct ibv_qp_init_attr_ex *att
 	return error;
 }
 
-struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr)
+struct ibv_qp *verbs_qp_create(const char *call, struct ibv_context *verbs,
+			       struct ibv_qp_init_attr_ex *attr)
 {
 	const struct ibv_qp_init_attr_ex part = relevant_part(attr);
 	struct context *context = context_of(verbs);
@@ -197,7 +202,7 @@ struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_att
 	struct verbs_qp *whole, *handle;
 
 	if (error)
-		return fail_null("ibv_create_qp", error, &refusal);
+		return fail_null(call, error, &refusal);
 	whole = allocate(context, &part);
 	handle = part.xrcd ? calloc(1, sizeof(*handle)) : NULL;
 	if (!whole || (part.xrcd && !handle))
@@ -207,7 +212,7 @@ struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_att
 	if (error) {
 		free(handle);
 		free(whole);
-		return fail_null("ibv_create_qp", error, &refusal);
+		return fail_null(call, error, &refusal);
 	}
 	if (part.pd)
 		pd_hold(part.pd);
@@ -220,7 +225,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_
 	struct refusal refusal;
 
 	if (attr->qp_type != IBV_QPT_DRIVER)
-		return verbs_qp_create(verbs, attr);
+		return verbs_qp_create("ibv_create_qp", verbs, attr);
 	refusal_set(&refusal,
 		    "DRIVER QPs are not supported here: efadv_create_qp_ex makes SRD QPs");
 	return fail_null("ibv_create_qp", -EOPNOTSUPP, &refusal);

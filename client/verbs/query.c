@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/lib/port.h"
+#include "client/verbs/efa.h"
 #include "client/verbs/memory.h"
 #include "proto/multicast.h"
 
@@ -24,11 +25,18 @@ enum {
 	ACK_DELAY = 15
 };
 
-/* The caller's headers may be older than ours, or newer. */
-static void copy_sized(void *to, size_t size, const void *from, size_t our_size)
+/* What is left of an ordinary device's attributes. */
+static void narrow_to_efa(struct ibv_device_attr *attr)
 {
-	memset(to, 0, size);
-	memcpy(to, from, MIN(size, our_size));
+	attr->device_cap_flags &= IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID;
+	attr->max_qp_wr = EFA_SEND_WR_MAX;
+	attr->max_ah = MIN(attr->max_ah, (int)EFA_AHN_UNKNOWN);
+	attr->max_mw = 0;
+	attr->atomic_cap = IBV_ATOMIC_NONE;
+	/* An SRD QP has no setting for how many reads it has under way. */
+	attr->max_qp_rd_atom = attr->max_res_rd_atom = attr->max_qp_init_rd_atom = 0;
+	attr->max_mcast_grp = attr->max_mcast_qp_attach = attr->max_total_mcast_qp_attach = 0;
+	attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
 }
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
@@ -73,11 +81,13 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		.phys_port_cnt = 1,
 	};
 	(void)snprintf(device_attr->fw_ver, sizeof(device_attr->fw_ver), "%s", device.version);
+	if (context_is_efa(context))
+		narrow_to_efa(device_attr);
 	return 0;
 }
 
 /* Every operation that a transport has works on memory that is paged on demand. */
-static void describe_paging(struct ibv_device_attr_ex *attr)
+static void describe_paging(struct ibv_device_attr_ex *attr, bool is_efa)
 {
 	const uint32_t messages =
 		IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
@@ -85,17 +95,21 @@ static void describe_paging(struct ibv_device_attr_ex *attr)
 		messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
 
 	attr->odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+	attr->odp_caps.per_transport_caps.ud_odp_caps =
+		is_efa ? messages & ~IBV_ODP_SUPPORT_SRQ_RECV : messages;
+	if (is_efa)
+		return;
 	attr->odp_caps.per_transport_caps.rc_odp_caps = reliable;
 	attr->odp_caps.per_transport_caps.uc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE;
-	attr->odp_caps.per_transport_caps.ud_odp_caps = messages;
 	attr->xrc_odp_caps = reliable & ~IBV_ODP_SUPPORT_RECV;
 }
 
 int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_device_ex_input *input,
 			  struct ibv_device_attr_ex *attr, size_t size)
 {
+	const bool is_efa = context_is_efa(verbs);
 	struct ibv_device_attr_ex all = {
-		.completion_timestamp_mask = UINT64_MAX,
+		.completion_timestamp_mask = is_efa ? 0 : UINT64_MAX,
 		.hca_core_clock = CORE_CLOCK_KHZ,
 		.phys_port_cnt_ex = 1,
 	};
@@ -103,10 +117,12 @@ int verbs_query_device_ex(struct ibv_context *verbs, const struct ibv_query_devi
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return EINVAL;
 	ibv_query_device(verbs, &all.orig_attr);
-	all.device_cap_flags_ex = all.orig_attr.device_cap_flags | DEVICE_CAP_FLUSH_GLOBAL |
-				  DEVICE_CAP_FLUSH_PERSISTENT | DEVICE_CAP_ATOMIC_WRITE;
+	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+	if (!is_efa)
+		all.device_cap_flags_ex |= DEVICE_CAP_FLUSH_GLOBAL | DEVICE_CAP_FLUSH_PERSISTENT |
+					   DEVICE_CAP_ATOMIC_WRITE;
 	if (paging_is_available())
-		describe_paging(&all);
+		describe_paging(&all, is_efa);
 	copy_sized(attr, size, &all, sizeof(all));
 	return 0;
 }
@@ -129,7 +145,8 @@ int verbs_query_port(struct ibv_context *verbs, uint8_t port, struct ibv_port_at
 		.active_mtu = mtu_from_bytes(device.mtu),
 		.gid_tbl_len = DEVICE_GIDS_MAX,
 		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = DEVICE_MESSAGE_MAX,
+		/* EFA programs take this for the limit of a send. */
+		.max_msg_sz = context_is_efa(verbs) ? device.mtu : DEVICE_MESSAGE_MAX,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,

@@ -45,7 +45,8 @@ static inline struct qp *qp_behind(struct ibv_qp *verbs)
 }
 
 /* Makes a QP of any type, DRIVER included. */
-struct ibv_qp *verbs_qp_create(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *verbs_qp_create(const char *call, struct ibv_context *verbs,
+			       struct ibv_qp_init_attr_ex *attr);
 struct ibv_qp_init_attr_ex qp_init_attr_extend(struct ibv_pd *pd,
 					       const struct ibv_qp_init_attr *attr);
 

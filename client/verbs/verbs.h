@@ -28,6 +28,13 @@ static inline int fail_minus_one(const char *call, int error, const struct refus
 	return -1;
 }
 
+/* The caller's headers may be older than ours, or newer. */
+static inline void copy_sized(void *to, size_t size, const void *from, size_t our_size)
+{
+	memset(to, 0, size);
+	memcpy(to, from, MIN(size, our_size));
+}
+
 /* Programs pick one for each core; here they are all the same. */
 enum {
 	COMPLETION_VECTORS = 64

@@ -71,6 +71,7 @@ static void read_device(const struct nlattr *first, int size, void *argument)
 		TEXT(DEV_NAME, device->name),
 		TEXT(FW_VERSION, device->version),
 		VALUE(DEV_INDEX, device->index),
+		VALUE(DEV_TYPE, device->type),
 		VALUE(NODE_TYPE, device->node_type),
 		VALUE(NODE_GUID, device->guid),
 		VALUE(SYS_IMAGE_GUID, device->image_guid),

@@ -29,6 +29,8 @@ struct device_facts {
 	char name[DEVICE_NAME_SIZE];
 	char version[32];
 	uint32_t index;
+	/* enum usnic_device_type. */
+	uint32_t type;
 	uint32_t node_type;
 	uint64_t guid;
 	uint64_t image_guid;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+#include <usnic/netlink.h>
 
 #include "common/util.h"
 #include "proto/counter_list.h"
@@ -23,6 +24,9 @@ enum {
 
 enum series {
 	SINGLE,
+	IF_EFA,
+	IF_NOT_EFA,
+	PCI_FUNCTION,
 	EACH_DEVICE,
 	EACH_UVERBS,
 	EACH_GID,
@@ -148,6 +152,26 @@ static int show_uverbs_link(const struct node *node, char *text)
 	return PRINT(text, "/sys/class/infiniband/%s/device", node->device->name);
 }
 
+/* In a PCI domain that no machine has. */
+static void name_function(const struct device_facts *device, char name[static NODE_NAME_SIZE])
+{
+	(void)snprintf(name, NODE_NAME_SIZE, "efa0:%02x:%02x.0", device->index / 32 % 256,
+		       device->index % 32);
+}
+
+static int show_function_link(const struct node *node, char *text)
+{
+	char function[NODE_NAME_SIZE];
+
+	name_function(node->device, function);
+	return PRINT(text, "/sys/class/infiniband/%s/pci/%s", node->device->name, function);
+}
+
+static int show_driver_link(const struct node *node, char *text)
+{
+	return PRINT(text, "/sys/class/infiniband/%s/pci/efa", node->device->name);
+}
+
 static int show_counter(const struct node *node, char *text)
 {
 	int error = facts_ask_counters(*node->facts, node->device);
@@ -237,6 +261,19 @@ static const struct entry port[] = {
 	{ 0 },
 };
 
+static const struct entry hardware[] = {
+	SHOWN("vendor", show_vendor),
+	SHOWN("device", show_part),
+	FIXED("numa_node", "-1"),
+	SHOWN("local_cpus", show_cpu_mask),
+	SHOWN("local_cpulist", show_cpu_list),
+	FOLDER("net", { .series = EACH_NETDEV, .type = DT_LNK, .show = show_netdev_link }),
+	{ .name = "driver", .series = IF_EFA, .type = DT_LNK, .show = show_driver_link },
+	{ 0 },
+};
+
+static const struct entry nothing[] = { { 0 } };
+
 static const struct entry device[] = {
 	SHOWN("node_type", show_node_type),
 	SHOWN("node_guid", show_guid),
@@ -246,13 +283,12 @@ static const struct entry device[] = {
 	FIXED("board_id", PACKAGE_NAME),
 	FIXED("hca_type", PACKAGE_NAME),
 	FIXED("hw_rev", "0"),
-	FOLDER("device",
-	       SHOWN("vendor", show_vendor),
-	       SHOWN("device", show_part),
-	       FIXED("numa_node", "-1"),
-	       SHOWN("local_cpus", show_cpu_mask),
-	       SHOWN("local_cpulist", show_cpu_list),
-	       FOLDER("net", { .series = EACH_NETDEV, .type = DT_LNK, .show = show_netdev_link })),
+	{ .name = "device", .series = IF_NOT_EFA, .type = DT_DIR, .children = hardware },
+	/* libfabric reads a PCI address and a driver's name from where two links lead. */
+	{ .name = "device", .series = IF_EFA, .type = DT_LNK, .show = show_function_link },
+	{ .name = "pci", .series = IF_EFA, .type = DT_DIR, .children = LIST(
+		{ .series = PCI_FUNCTION, .type = DT_DIR, .children = hardware },
+		{ .name = "efa", .type = DT_DIR, .children = nothing }) },
 	FOLDER("ports", { .name = "1", .type = DT_DIR, .children = port }),
 	{ 0 },
 };
@@ -305,7 +341,12 @@ static int series_length(const struct node *member)
 
 	switch (member->entry->series) {
 	case SINGLE:
+	case PCI_FUNCTION:
 		return 1;
+	case IF_EFA:
+		return member->device && member->device->type == USNIC_DEVICE_EFA;
+	case IF_NOT_EFA:
+		return member->device && member->device->type != USNIC_DEVICE_EFA;
 	case EACH_DEVICE:
 	case EACH_UVERBS:
 		if (!*facts)
@@ -333,7 +374,12 @@ static bool name_member(struct node *member)
 	char *name = member->name;
 
 	switch (member->entry->series) {
+	case PCI_FUNCTION:
+		name_function(member->device, name);
+		return true;
 	case SINGLE:
+	case IF_EFA:
+	case IF_NOT_EFA:
 		(void)snprintf(name, NODE_NAME_SIZE, "%s", member->entry->name);
 		return true;
 	case EACH_DEVICE:

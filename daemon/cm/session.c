@@ -70,6 +70,9 @@ void cm_session_destroy(struct cm_session *session)
 
 bool cm_session_may_use(const struct cm_session *session, const struct device *device)
 {
+	/* An efa device has no connection manager. */
+	if (device->settings.type == USNIC_DEVICE_EFA)
+		return false;
 	return !session->device_name[0] ||
 	       strcasecmp(session->device_name, device->settings.name) == 0;
 }

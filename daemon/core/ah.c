@@ -5,7 +5,9 @@
 
 #include "daemon/core/context.h"
 #include "daemon/core/device.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
+#include "proto/multicast.h"
 
 int ah_create(struct pd *pd, const struct ah_address *address, struct ah **ret_ah,
 	      struct refusal *refusal)
@@ -15,6 +17,8 @@ int ah_create(struct pd *pd, const struct ah_address *address, struct ah **ret_a
 
 	if (!gid_table_at(&pd->tracked.device->gids, address->sgid_index))
 		return refuse(refusal, -EINVAL, "there is no GID at index %u", address->sgid_index);
+	if (device_is_efa(pd->tracked.device) && gid_is_multicast(address->dgid))
+		return efa_check_lack(pd->tracked.device, "multicast", refusal);
 	ah = malloc(sizeof(*ah));
 	if (!ah)
 		return refuse(refusal, -ENOMEM, "there is no memory for an address handle");

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "proto/flush.h"
+
 int efa_check_lack(const struct device *device, const char *what, struct refusal *refusal)
 {
 	if (!device_is_efa(device))
@@ -24,5 +26,19 @@ int efa_check_qp(const struct qp_kind *kind, const struct qp_spec *spec, struct 
 			      device->settings.name);
 	if (kind->connected)
 		return efa_check_lack(device, "connected QPs, only UD and SRD", refusal);
-	return spec->srq ? efa_check_lack(device, "SRQs", refusal) : 0;
+	if (device_is_efa(device) && spec->capacity.max_send_wr > EFA_SEND_WR_MAX)
+		return refuse(refusal, -EINVAL, "max_send_wr %u is above the limit of %d",
+			      spec->capacity.max_send_wr, EFA_SEND_WR_MAX);
+	return 0;
+}
+
+int efa_check_access(const struct device *device, uint32_t access, struct refusal *refusal)
+{
+	if (access & IBV_ACCESS_REMOTE_ATOMIC)
+		return efa_check_lack(device, "atomics", refusal);
+	if (access & IBV_ACCESS_MW_BIND)
+		return efa_check_lack(device, "memory windows", refusal);
+	if (access & (ACCESS_FLUSH_GLOBAL | ACCESS_FLUSH_PERSISTENT))
+		return efa_check_lack(device, "flushes", refusal);
+	return 0;
 }

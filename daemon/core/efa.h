@@ -19,6 +19,8 @@ static inline bool device_is_efa(const struct device *device)
 
 /* -EOPNOTSUPP on an efa device, which lacks `what`. */
 int efa_check_lack(const struct device *device, const char *what, struct refusal *refusal);
+/* The same for a region whose rights only such things could use. */
+int efa_check_access(const struct device *device, uint32_t access, struct refusal *refusal);
 /* -EOPNOTSUPP unless such a QP goes with the type of its device, whether that is efa or not. */
 int efa_check_qp(const struct qp_kind *kind, const struct qp_spec *spec, struct refusal *refusal);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 #include "daemon/core/key.h"
 #include "proto/access.h"
@@ -55,6 +56,8 @@ int mr_create(struct pd *pd, uint64_t iova, uint64_t length, uint32_t access, st
 
 	access &= ~IBV_ACCESS_OPTIONAL_RANGE;
 	error = check_region(iova, length, access, refusal);
+	if (!error)
+		error = efa_check_access(pd->tracked.device, access, refusal);
 	if (error)
 		return error;
 	mr = malloc(sizeof(*mr));
@@ -90,6 +93,8 @@ int mr_change(struct mr *mr, struct pd *pd, uint64_t iova, uint64_t length, uint
 
 	access &= ~IBV_ACCESS_OPTIONAL_RANGE;
 	error = check_region(iova, length, access, refusal);
+	if (!error)
+		error = efa_check_access(pd->tracked.device, access, refusal);
 	if (error)
 		return error;
 	context->registered_bytes -= registered_bytes(mr);

@@ -9,6 +9,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/qp.h"
 
 int group_table_init(struct group_table *table, struct refusal *refusal)
@@ -112,6 +113,8 @@ static int check_member(const struct qp *qp, const struct in6_addr *gid, struct 
 {
 	char text[INET6_ADDRSTRLEN];
 
+	if (device_is_efa(qp->tracked.device))
+		return efa_check_lack(qp->tracked.device, "multicast", refusal);
 	if (qp->kind->type != IBV_QPT_UD)
 		return refuse(refusal, -EINVAL, "only a UD QP can be in a multicast group");
 	if (!gid_is_multicast(gid->s6_addr))

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 #include "daemon/core/key.h"
 
@@ -77,8 +78,10 @@ uint64_t mw_offset(const struct mw *mw)
 int mw_create(struct pd *pd, uint32_t type, struct mw **ret_mw, struct refusal *refusal)
 {
 	struct mw *mw;
-	int error;
+	int error = efa_check_lack(pd->tracked.device, "memory windows", refusal);
 
+	if (error)
+		return error;
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return refuse(refusal, -EINVAL, "a window has type 1 or 2, not %u", type);
 	mw = malloc(sizeof(*mw));

@@ -10,6 +10,7 @@
 #include "daemon/core/event.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
+#include "proto/srd.h"
 
 enum {
 	SENDER = QP_PART_PD | QP_PART_SEND_CQ,
@@ -137,6 +138,8 @@ static int build(struct qp *qp, struct refusal *refusal)
 		[USNIC_POOL_CQ] = qp->recv_cq && qp->recv_cq != qp->send_cq ? 2 : 1,
 	};
 	struct qp_layout layout = qp_layout_of(&qp->capacity);
+	uint64_t size = qp->kind->machine == QP_MACHINE_SRD ? srd_region_size(&layout)
+							    : ring_end(&layout.rq);
 	int error = vf_share_take(qp->pd, slots, qp, &qp->share, refusal);
 
 	if (!error)
@@ -145,8 +148,7 @@ static int build(struct qp *qp, struct refusal *refusal)
 		error = flow_add(qp, USNIC_TRANSPORT_ROCE, qp->tracked.id, refusal);
 	/* Last, because memory that has grown cannot shrink. */
 	if (!error)
-		error = region_take(&qp->tracked.context->memory, ring_end(&layout.rq), &qp->region,
-				    refusal);
+		error = region_take(&qp->tracked.context->memory, size, &qp->region, refusal);
 	return error;
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 
 static void save(struct srq *srq)
@@ -53,9 +54,11 @@ static void count_as_user(const struct srq_spec *spec, int change)
 
 int srq_create(const struct srq_spec *spec, struct srq **ret_srq, struct refusal *refusal)
 {
-	int error = check_size(spec->size, refusal);
+	int error = efa_check_lack(spec->pd->tracked.device, "SRQs", refusal);
 	struct srq *srq;
 
+	if (!error)
+		error = check_size(spec->size, refusal);
 	if (error)
 		return error;
 	if (spec->max_sge > DEVICE_SGE_MAX)

@@ -7,6 +7,7 @@
 #include "daemon/core/context.h"
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 
 static void save(struct xrcd *xrcd)
@@ -71,7 +72,10 @@ int xrcd_open(struct context *context, struct xrcd_file file, uint32_t flags,
 	      struct xrcd **ret_xrcd, struct refusal *refusal)
 {
 	struct xrcd *xrcd = find(context, file);
+	int error = efa_check_lack(context->tracked.device, "XRC", refusal);
 
+	if (error)
+		return error;
 	if (xrcd && flags & O_EXCL)
 		return refuse(refusal, -EEXIST, "the file already names XRC domain %u",
 			      xrcd->tracked.id);
