@@ -18,6 +18,11 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/event_queue.c \
 	client/engine/event_queue.h \
 	client/engine/execute.c \
+	client/engine/group.c \
+	client/engine/group.h \
+	client/engine/group_queues.c \
+	client/engine/group_roce.c \
+	client/engine/group_udp.c \
 	client/engine/link.c \
 	client/engine/link.h \
 	client/engine/lock.h \

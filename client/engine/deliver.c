@@ -1,5 +1,6 @@
 /* The checks that a packet passes before any transport sees it. A failure has no reply. */
 #include "client/engine/congestion.h"
+#include "client/engine/group.h"
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
@@ -81,6 +82,8 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 		return;
 	}
 	if (unlikely(!qp)) {
+		if (group_deliver(link, packet, payload))
+			return;
 		if (packet->qpn == MULTICAST_QPN && multicast_deliver(link, packet, payload))
 			return;
 		engine->counters[COUNTER_DROP_UNKNOWN_QP]++;

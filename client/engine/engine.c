@@ -1,5 +1,6 @@
 #include "client/engine/engine.h"
 
+#include "client/engine/group.h"
 #include "client/engine/link.h"
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
@@ -27,6 +28,8 @@ void engine_done(struct engine *engine)
 	multicast_done(engine);
 	idmap_done(&engine->qps);
 	idmap_done(&engine->srqs);
+	idmap_done(&engine->groups);
+	idmap_done(&engine->group_flows);
 	idmap_done(&engine->regions);
 	idmap_done(&engine->windows);
 	event_queue_done(&engine->events);
@@ -85,5 +88,6 @@ void engine_fail(struct engine *engine)
 	idmap_for_each(qp, &engine->qps)
 		if (qp->state != IBV_QPS_RESET)
 			qp_fail(qp, IBV_WC_FATAL_ERR);
+	groups_fail(engine);
 	(void)event_queue_push(&engine->events, IBV_EVENT_DEVICE_FATAL, NULL, NULL);
 }

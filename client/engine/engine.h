@@ -40,6 +40,7 @@ static inline void entry_stamp(_Atomic uint32_t *stamp, uint32_t index)
 }
 
 struct engine;
+struct group_flow;
 struct link;
 
 enum inlet_watch {
@@ -63,6 +64,8 @@ struct engine_hooks {
 	int (*watch_link)(struct engine *engine, struct link *link, bool watch);
 	/* The same for one of the wire's ways in, all of which start out watched. */
 	void (*watch_inlet)(struct engine *engine, unsigned int kind, enum inlet_watch watch);
+	/* Has group_udp_hear() called once, when the flow's socket is readable; or forgets it. */
+	int (*watch_flow)(struct engine *engine, const struct group_flow *flow, bool watch);
 	/* Has engine_alarm() called at the deadline, and then every period unless that is 0. */
 	void (*set_alarm)(struct engine *engine, uint64_t deadline, uint64_t period);
 };
@@ -88,6 +91,9 @@ struct engine {
 	const struct multicast_page *multicast_page;
 	/* By number. */
 	struct idmap srqs;
+	/* usNIC groups: by QPN, and by the number of each of their flows. */
+	struct idmap groups;
+	struct idmap group_flows;
 	/* SRD's QPs, its address handles by number, and how many streams those QPs receive. */
 	LIST_HEAD(, srd) srds;
 	struct idmap ahs;

@@ -29,12 +29,22 @@ static inline void eventfd_post(int fd)
 	errno = saved_errno;
 }
 
+/* For one that does not block. */
+static inline void eventfd_clear(int fd)
+{
+	int saved_errno = errno;
+	uint64_t count;
+
+	(void)syscall(SYS_read, fd, &count, sizeof(count));
+	errno = saved_errno;
+}
+
 /* From <linux/in6.h>, which clashes with the C library's headers. */
 #ifndef IPV6_FLOWINFO
 #define IPV6_FLOWINFO 11
 #endif
 
-/* These two never block, and return the count of messages or a negative errno. */
+/* These never block, and return the count of messages or a negative errno. */
 static inline int send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 {
 	int saved_errno = errno;
@@ -45,14 +55,20 @@ static inline int send_messages(int fd, struct mmsghdr *messages, unsigned int c
 	return (int)result;
 }
 
-static inline int receive_messages(int fd, struct mmsghdr *messages, unsigned int count)
+static inline int receive_with_flags(int fd, struct mmsghdr *messages, unsigned int count,
+				     int flags)
 {
 	int saved_errno = errno;
-	long result = syscall(SYS_recvmmsg, fd, messages, count, MSG_DONTWAIT, NULL);
+	long result = syscall(SYS_recvmmsg, fd, messages, count, flags | MSG_DONTWAIT, NULL);
 
 	result = result < 0 ? -errno : result;
 	errno = saved_errno;
 	return (int)result;
+}
+
+static inline int receive_messages(int fd, struct mmsghdr *messages, unsigned int count)
+{
+	return receive_with_flags(fd, messages, count, 0);
 }
 
 static inline void close_uncancelled(int fd)

@@ -23,9 +23,18 @@ client_lib_libclient_la_SOURCES = \
 	client/lib/thread.c \
 	client/lib/thread.h
 
+noinst_LTLIBRARIES += client/lib/libapi.la
+client_lib_libapi_la_LIBADD = client/lib/libclient.la
+client_lib_libapi_la_SOURCES = \
+	client/lib/api.c \
+	client/lib/api.h \
+	client/lib/api_address.c \
+	client/lib/api_group.c \
+	client/lib/api_queues.c
+
 lib_LTLIBRARIES += client/lib/libusnic.la
-client_lib_libusnic_la_SOURCES = client/lib/api.c
-client_lib_libusnic_la_LIBADD = client/lib/libclient.la
+client_lib_libusnic_la_SOURCES =
+client_lib_libusnic_la_LIBADD = client/lib/libapi.la
 # nodelete: the progress thread and the fork handlers outlive a dlclose().
 client_lib_libusnic_la_LDFLAGS = -version-info 0 -no-undefined -Wl,-z,defs -Wl,-z,nodelete \
 	-Wl,--version-script,$(srcdir)/client/lib/libusnic.map

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/engine/group.h"
 #include "client/engine/wire.h"
 #include "client/lib/notice.h"
 #include "client/lib/port.h"
@@ -15,6 +16,7 @@ static const struct engine_hooks hooks = {
 	.qp_stopped = notice_qp_stopped,
 	.watch_link = thread_watch_link,
 	.watch_inlet = thread_watch_inlet,
+	.watch_flow = thread_watch_flow,
 	.set_alarm = thread_set_alarm,
 };
 
@@ -198,6 +200,7 @@ void context_disown(struct context *context)
 		context->record = (struct record){ 0 };
 	pthread_mutex_init(&context->call_mutex, NULL);
 
+	groups_disown(&context->engine);
 	links_done(&context->engine);
 	close_fd(&context->engine.events.fd);
 	close_fd(&context->control.fd);

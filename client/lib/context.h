@@ -28,6 +28,8 @@ struct context {
 	struct control control;
 	struct record record;
 	struct queue_memory memory;
+	/* Those made through libusnic's own calls. */
+	LIST_HEAD(, usnic_pd) pds;
 
 	/* Under the engine's lock. */
 	struct control notices;

@@ -15,6 +15,8 @@ enum {
 
 /* One request's way to its last reply. */
 struct exchange {
+	/* What goes with the request, or NULL. */
+	const struct fd_list *passed;
 	struct record *reply;
 	struct fd_list fds;
 	control_visitor *visit;
@@ -113,7 +115,8 @@ int control_connect(struct control *control, struct runtime_dir *ret_dir, struct
 }
 
 static int send_request(struct control *control, enum usnic_command command, int netlink_flags,
-			const struct record *request, int socket_flags)
+			const struct record *request, const struct fd_list *passed,
+			int socket_flags)
 {
 	struct nl_msg *message = nlmsg_alloc_size(USNIC_REQUEST_SIZE_MAX);
 	int error;
@@ -124,7 +127,7 @@ static int send_request(struct control *control, enum usnic_command command, int
 			       NLM_F_REQUEST | netlink_flags, request);
 	if (!error)
 		error = fdpass_send(control->fd, nlmsg_hdr(message), nlmsg_hdr(message)->nlmsg_len,
-				    NULL, socket_flags);
+				    passed, socket_flags);
 	nlmsg_free(message);
 	return error;
 }
@@ -211,7 +214,7 @@ static int run_exchange(struct control *control, enum usnic_command command, int
 			const struct record *request, struct exchange *exchange,
 			struct refusal *refusal)
 {
-	int error = send_request(control, command, flags, request, 0);
+	int error = send_request(control, command, flags, request, exchange->passed, 0);
 
 	/* A daemon that hung up may have said why. */
 	if (error && error != -EPIPE)
@@ -229,6 +232,16 @@ int control_call(struct control *control, enum usnic_command command, const stru
 		fd_list_close(&exchange.fds);
 	else
 		*ret_fds = exchange.fds;
+	return error;
+}
+
+int control_call_passing(struct control *control, enum usnic_command command, struct record *record,
+			 const struct fd_list *passed, struct refusal *refusal)
+{
+	struct exchange exchange = { .passed = passed, .reply = record };
+	int error = run_exchange(control, command, NLM_F_ACK, record, &exchange, refusal);
+
+	fd_list_close(&exchange.fds);
 	return error;
 }
 
@@ -255,7 +268,7 @@ int control_dump(struct control *control, enum usnic_command command, const stru
 
 int control_post(struct control *control, enum usnic_command command, const struct record *request)
 {
-	return send_request(control, command, 0, request, MSG_DONTWAIT);
+	return send_request(control, command, 0, request, NULL, MSG_DONTWAIT);
 }
 
 int control_receive(struct control *control, struct record *reply, struct fd_list *ret_fds,

@@ -42,6 +42,10 @@ bool control_hung_up(const struct control *control);
 int control_call(struct control *control, enum usnic_command command, const struct record *request,
 		 struct record *reply, struct fd_list *ret_fds, struct refusal *refusal);
 
+/* The same for a request that brings descriptors, which stay the caller's. */
+int control_call_passing(struct control *control, enum usnic_command command, struct record *record,
+			 const struct fd_list *passed, struct refusal *refusal);
+
 /* After control_call() has timed out, and before any other request: waits again for its reply. */
 int control_resume(struct control *control, struct record *reply, struct refusal *refusal);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/engine/group.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 #include "client/lib/port.h"
@@ -99,11 +100,16 @@ static void take_group(struct engine *engine, const struct field *notice, struct
 
 static void take_qp_fatal(struct engine *engine, const struct field *notice, struct fd_list *fds)
 {
-	struct qp *qp = idmap_get(&engine->qps, field_number(notice, USNIC_ATTR_LQPN, 0));
+	uint32_t qpn = field_number(notice, USNIC_ATTR_LQPN, 0);
+	uint32_t generation = field_number(notice, USNIC_ATTR_QP_GENERATION, 0);
+	struct group *group = idmap_get(&engine->groups, qpn);
+	struct qp *qp = idmap_get(&engine->qps, qpn);
 
 	(void)fds;
 	if (qp)
-		qp_force_error(qp, field_number(notice, USNIC_ATTR_QP_GENERATION, 0));
+		qp_force_error(qp, generation);
+	else if (group)
+		group_force_error(group, generation);
 }
 
 static void take_device_fatal(struct engine *engine, const struct field *notice,

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 
+#include "client/engine/group.h"
 #include "client/engine/wire.h"
 #include "client/lib/notice.h"
 
@@ -24,6 +25,8 @@ enum source_kind {
 	SOURCE_LINK,
 	/* Its link_id is the kind of inlet. */
 	SOURCE_INLET,
+	/* Its link_id is the number of a udp flow. */
+	SOURCE_FLOW,
 };
 
 /* Numbers, not pointers: a context may be closed while an event for it is on its way. */
@@ -97,6 +100,17 @@ void thread_watch_inlet(struct engine *engine, unsigned int kind, enum inlet_wat
 	errno = saved_errno;
 }
 
+int thread_watch_flow(struct engine *engine, const struct group_flow *flow, bool watching)
+{
+	const union source source = { .serial = context_of_engine(engine)->serial,
+				      .kind = SOURCE_FLOW,
+				      .link_id = flow->number };
+	int operation = flow->known ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+	return watch(watching ? operation : EPOLL_CTL_DEL, flow->socket, EPOLLIN | EPOLLONESHOT,
+		     source);
+}
+
 static struct timespec timespec_of(uint64_t nanoseconds)
 {
 	return (struct timespec){ (time_t)(nanoseconds / NSEC_PER_SEC),
@@ -146,6 +160,8 @@ static bool hear(struct context *context, union source source)
 		hear_notices(context);
 	else if (source.kind == SOURCE_INLET)
 		wire_expect(engine->wire, source.link_id);
+	else if (source.kind == SOURCE_FLOW)
+		group_udp_hear(engine, source.link_id);
 	else if ((link = idmap_get(&engine->links, source.link_id)) && link->state == LINK_UP)
 		link_answer_doorbell(link);
 	engine_leave(engine);

@@ -133,7 +133,8 @@ struct usnic_transport_spec {
 	/*
 	 * `udp`: an IPv4 UDP socket that is bound to an address of the device and to a port, which
 	 * is the flow's number. The caller may close it afterwards: the port stays taken until the
-	 * flow is released. Its options (buffer sizes, TTL, TOS) apply to the flow.
+	 * flow is released. Its options (buffer sizes, TTL, TOS) apply to the flow, but UDP_GRO
+	 * and UDP_SEGMENT are turned off.
 	 */
 	int32_t socket;
 	uint32_t reserved[13];
@@ -304,15 +305,13 @@ int usnic_arm(struct usnic_group *group, unsigned int cq);
 
 /*
  * A descriptor for poll(2) or epoll(7), which is readable from when one of its CQs raises the
- * interrupt until each that did has been armed again or polled empty. It is the group's: do not
- * read it or close it.
+ * interrupt until each that did has been armed again. It is the group's: do not read or close it.
  */
 int usnic_interrupt_fd(struct usnic_group *group, unsigned int interrupt);
 
 /*
- * Arms the CQ and waits until it holds a completion: for ever if the time is negative.
- * -ETIMEDOUT, or -EINTR after a signal handler. Threads that wait at the same time should have an
- * interrupt each.
+ * Waits until the CQ holds a completion: for ever if the time is negative. -ETIMEDOUT, or -EINTR
+ * after a signal handler. It needs no interrupt and no arming, and any number of threads may wait.
  */
 int usnic_wait(struct usnic_group *group, unsigned int cq, int timeout_ms);
 
