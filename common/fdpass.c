@@ -1,6 +1,7 @@
 #include "common/fdpass.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -15,6 +16,21 @@ void fd_list_close(struct fd_list *list)
 {
 	while (list->count)
 		close_fd(&list->fds[--list->count]);
+}
+
+int fd_socket_option(int fd, int name)
+{
+	socklen_t size = sizeof(int);
+	int value;
+
+	return getsockopt(fd, SOL_SOCKET, name, &value, &size) < 0 ? -1 : value;
+}
+
+bool fd_is_udp_socket(int fd)
+{
+	return fd_socket_option(fd, SO_DOMAIN) == AF_INET &&
+	       fd_socket_option(fd, SO_TYPE) == SOCK_DGRAM &&
+	       fd_socket_option(fd, SO_PROTOCOL) == IPPROTO_UDP;
 }
 
 int fdpass_send(int socket, const void *data, size_t size, const struct fd_list *list, int flags)

@@ -2,6 +2,7 @@
 #ifndef COMMON_FDPASS_H
 #define COMMON_FDPASS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -16,6 +17,11 @@ struct fd_list {
 
 /* Closes those that have not been set to -1, and empties the list. */
 void fd_list_close(struct fd_list *list);
+
+/* An integer option at SOL_SOCKET of a descriptor that may be anything; -1 if it is no socket. */
+int fd_socket_option(int fd, int name);
+/* Unlike other descriptors of a stranger's, one of these never lingers when it is closed. */
+bool fd_is_udp_socket(int fd);
 
 /* Never raises SIGPIPE. The list may be NULL, and stays the caller's. */
 int fdpass_send(int socket, const void *data, size_t size, const struct fd_list *list, int flags);

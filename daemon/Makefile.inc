@@ -30,6 +30,11 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/flow.h \
 	daemon/core/gids.c \
 	daemon/core/gids.h \
+	daemon/core/group.c \
+	daemon/core/group.h \
+	daemon/core/group_flow.c \
+	daemon/core/group_flow.h \
+	daemon/core/group_state.c \
 	daemon/core/key.c \
 	daemon/core/key.h \
 	daemon/core/ledger.c \
@@ -98,6 +103,8 @@ daemon_usnicd_SOURCES = \
 	daemon/api/genl.h \
 	daemon/api/genl_senders.c \
 	daemon/api/genl_senders.h \
+	daemon/api/group_commands.c \
+	daemon/api/group_commands.h \
 	daemon/api/http.c \
 	daemon/api/http.h \
 	daemon/api/inbound.c \

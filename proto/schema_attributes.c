@@ -93,7 +93,7 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(SLOT_POOL, "res", U32, "The pool of a slot", ENUM(pools)),
 	ATTRIBUTE(SLOT_IN_USE, "in_use", BOOL, "Whether a slot has an owner"),
 	ATTRIBUTE(FLOW, "flows", NEST, "A flow of a QP, oldest first", MULTI,
-		  MEMBERS(A(FILTER_ID), A(FLOW_TRANSPORT), A(FLOW_NUMBER))),
+		  MEMBERS(A(FILTER_ID), A(FLOW_TRANSPORT), A(FLOW_NUMBER), A(FLOW_ADDRESS))),
 	ATTRIBUTE(FILTER_ID, "filter_id", U32, "Number of a flow's filter"),
 	ATTRIBUTE(FLOW_TRANSPORT, "transport", U32, "What a flow matches", ENUM(transports)),
 	ATTRIBUTE(FLOW_PACKETS, "packets", U64, "Packets from the wire that the flow has steered"),

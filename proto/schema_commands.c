@@ -130,8 +130,8 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.summary = "Create a usNIC group, in RESET; a udp request passes a bound socket",
 		.flags = SCHEMA_CONTEXT | SCHEMA_DESCRIPTOR,
 		.required = SCHEMA_LIST(A(PDN), A(FLOW_TRANSPORT)),
-		.optional = SCHEMA_LIST(A(FLOW_NUMBER), GROUP_COUNTS, QP_CAPACITY, A(CQE)),
-		.reply = SCHEMA_LIST(A(LQPN), A(VF), A(QP_GENERATION), A(MEMORY_OFFSET), QP_CAPACITY, A(CQE), A(SLOT), A(FLOW)),
+		.optional = SCHEMA_LIST(A(FLOW_NUMBER), GROUP_COUNTS, A(MAX_SEND_WR), A(MAX_RECV_WR)),
+		.reply = SCHEMA_LIST(A(LQPN), A(VF), A(QP_GENERATION), A(MEMORY_OFFSET), A(MAX_SEND_WR), A(MAX_RECV_WR), A(SLOT), A(FLOW)),
 	},
 	[USNIC_CMD_GROUP_SET] = {
 		.name = "group-set",

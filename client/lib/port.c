@@ -46,6 +46,7 @@ void port_take_notice(struct engine *engine, const struct field *notice, struct 
 {
 	struct context *context = context_of_engine(engine);
 	uint64_t changes = field_number(notice, USNIC_ATTR_PORT_CHANGE, 0);
+	uint32_t former_mtu = context->device.mtu;
 	bool is_active;
 
 	(void)fds;
@@ -60,6 +61,6 @@ void port_take_notice(struct engine *engine, const struct field *notice, struct 
 	if (changes & USNIC_PORT_GID_CHANGE)
 		raise_event(engine, IBV_EVENT_GID_CHANGE);
 	/* Verbs has no event for the MTU; this is the one that makes a program query the port. */
-	if (changes & (USNIC_PORT_ACTIVE | USNIC_PORT_MTU_CHANGE) && is_active)
+	if ((changes & USNIC_PORT_ACTIVE || context->device.mtu != former_mtu) && is_active)
 		raise_event(engine, IBV_EVENT_PORT_ACTIVE);
 }

@@ -114,6 +114,7 @@ static int take_request(struct channel *channel)
 	if (error)
 		return error == -EAGAIN ? carry_on(channel, 0) : error;
 	channel->handlers->request(channel->owner, data, &inbound, channel->reply);
+	inbound_done(&inbound);
 	return send_reply(channel);
 }
 

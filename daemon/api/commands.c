@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/api/cm_commands.h"
+#include "daemon/api/group_commands.h"
 #include "daemon/core/admin.h"
 #include "daemon/core/ah.h"
 #include "daemon/core/device.h"
@@ -394,6 +395,8 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_QP_DEL] = { delete_object, SCHEMA_QP },
 	[USNIC_CMD_QP_ATTACH] = { change_membership, SCHEMA_QP },
 	[USNIC_CMD_QP_DETACH] = { change_membership, SCHEMA_QP },
+	[USNIC_CMD_GROUP_NEW] = { group_command_new, SCHEMA_QP },
+	[USNIC_CMD_GROUP_SET] = { group_command_set, SCHEMA_QP },
 	[USNIC_CMD_AH_GET] = { get_object, SCHEMA_AH },
 	[USNIC_CMD_AH_NEW] = { new_ah, SCHEMA_AH },
 	[USNIC_CMD_AH_DEL] = { delete_object, SCHEMA_AH },

@@ -11,6 +11,8 @@ struct call {
 	enum usnic_command command;
 	bool is_dump;
 	const struct field *request;
+	/* The one that came with the request, or -1. It is closed after the call. */
+	int descriptor;
 
 	/* Sent unless it stays empty. */
 	struct record *response;
@@ -22,5 +24,24 @@ struct call {
 };
 
 int command_run(struct call *call);
+
+/* A number of the request; 0 if it is absent. */
+static inline uint64_t call_number(const struct call *call, enum usnic_attribute attribute)
+{
+	return field_number(call->request, attribute, 0);
+}
+
+static inline void call_put(const struct call *call, enum usnic_attribute attribute, uint64_t value)
+{
+	record_put_number(call->response, attribute, value);
+}
+
+/* The caller's own object that an attribute names, or NULL. */
+static inline void *call_own(const struct call *call, enum schema_object_type type,
+			     enum usnic_attribute attribute)
+{
+	return restrack_find_own(call->connection->context, type, call_number(call, attribute),
+				 call->refusal);
+}
 
 #endif

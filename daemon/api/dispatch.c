@@ -8,6 +8,15 @@
 #include "daemon/api/nlctrl.h"
 #include "proto/message.h"
 
+static bool takes_descriptor(const struct nlmsghdr *header)
+{
+	const struct genlmsghdr *generic = nlmsg_data(header);
+
+	return header->nlmsg_type == MESSAGE_FAMILY_ID &&
+	       header->nlmsg_len >= NLMSG_HDRLEN + GENL_HDRLEN && generic->cmd < USNIC_CMD_COUNT &&
+	       schema_commands[generic->cmd].flags & SCHEMA_DESCRIPTOR;
+}
+
 static int check_datagram(const struct nlmsghdr *header, const struct inbound *inbound,
 			  struct refusal *refusal)
 {
@@ -23,8 +32,14 @@ static int check_datagram(const struct nlmsghdr *header, const struct inbound *i
 	if (NLMSG_ALIGN(header->nlmsg_len) < inbound->size)
 		return refuse(refusal, -EINVAL,
 			      "a datagram holds one request, and nothing after it");
-	if (inbound->descriptors)
+	if (inbound->descriptors_lost)
+		return refuse(refusal, -EMFILE,
+			      "the daemon has no room for the request's descriptors");
+	if (inbound->descriptors && !takes_descriptor(header))
 		return refuse(refusal, -EINVAL, "the request takes no descriptors");
+	if (inbound->descriptors > 1)
+		return refuse(refusal, -EINVAL, "the request takes one descriptor, not %zu",
+			      inbound->descriptors);
 	return 0;
 }
 
@@ -105,6 +120,7 @@ void dispatch(struct connection *connection, enum socket_role role, const void *
 	struct call call = {
 		.connection = connection,
 		.header = inbound->size < NLMSG_HDRLEN ? &no_header : data,
+		.descriptor = inbound->descriptors ? inbound->first : -1,
 		.reply = reply,
 		.refusal = &refusal,
 	};

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "common/fdpass.h"
 #include "common/util.h"
 
 enum {
@@ -60,22 +61,36 @@ void inbound_stop(void)
 	close_fd(&closer_fd);
 }
 
-static size_t discard_descriptors(const struct cmsghdr *header)
+static void discard(int fd)
 {
-	size_t size = header->cmsg_len - CMSG_LEN(0);
-	size_t count = size / sizeof(int);
-
-	/* The write is whole or nothing. With the thread that far behind, risk closing them here.
+	/*
+	 * A UDP socket goes at once, so that its port is free by the time its owner has an answer.
+	 * With the thread too far behind to take another, risk closing any other here too.
 	 */
-	if (write(closer_fd, CMSG_DATA(header), size) < 0) {
-		for (size_t i = 0; i < count; i++) {
-			int fd;
+	if (fd_is_udp_socket(fd) || write(closer_fd, &fd, sizeof(fd)) < 0)
+		close_foreign(fd);
+}
 
-			memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
-			close_foreign(fd);
-		}
+static void take_descriptors(const struct cmsghdr *header, struct inbound *inbound)
+{
+	size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+
+	for (size_t i = 0; i < count; i++) {
+		int fd;
+
+		memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
+		if (inbound->descriptors++)
+			discard(fd);
+		else
+			inbound->first = fd;
 	}
-	return count;
+}
+
+void inbound_done(struct inbound *inbound)
+{
+	if (inbound->descriptors)
+		discard(inbound->first);
+	inbound->descriptors = 0;
 }
 
 /* A time stamp on every datagram is what tells an empty one from the end of the stream. */
@@ -101,7 +116,8 @@ int inbound_receive(int socket, void *data, size_t size, struct inbound *ret_inb
 		.msg_controllen = sizeof(control),
 	};
 	ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
-	size_t descriptors = 0;
+	struct inbound inbound = { .size = received,
+				   .descriptors_lost = message.msg_flags & MSG_CTRUNC };
 
 	if (received < 0)
 		return -errno;
@@ -110,14 +126,14 @@ int inbound_receive(int socket, void *data, size_t size, struct inbound *ret_inb
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header;
 	     header = CMSG_NXTHDR(&message, header))
 		if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS)
-			descriptors += discard_descriptors(header);
-	*ret_inbound = (struct inbound){ received, descriptors };
+			take_descriptors(header, &inbound);
+	*ret_inbound = inbound;
 	return 0;
 }
 
 void inbound_close(int socket)
 {
-	struct inbound inbound;
+	struct inbound inbound = { 0 };
 	socklen_t size = sizeof(int);
 	int pending_error;
 
@@ -128,6 +144,6 @@ void inbound_close(int socket)
 	(void)shutdown(socket, SHUT_RDWR);
 	(void)getsockopt(socket, SOL_SOCKET, SO_ERROR, &pending_error, &size);
 	while (inbound_receive(socket, NULL, 0, &inbound) == 0)
-		continue;
+		inbound_done(&inbound);
 	close(socket);
 }

@@ -5,6 +5,7 @@
 #ifndef DAEMON_API_INBOUND_H
 #define DAEMON_API_INBOUND_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "common/refusal.h"
@@ -12,8 +13,11 @@
 struct inbound {
 	/* The datagram's whole size, which may be more than was copied. */
 	size_t size;
-	/* How many came with it; they are on their way to being closed. */
+	/* How many came with it. All but the first are on their way to being closed. */
 	size_t descriptors;
+	int first;
+	/* The daemon was at its limit of open files. */
+	bool descriptors_lost;
 };
 
 /* Starts the closing thread, which takes the caller's signal mask. */
@@ -25,6 +29,8 @@ void inbound_stop(void);
 int inbound_prepare(int socket);
 /* Never blocks. -EAGAIN if nothing is waiting, -ECONNRESET after the last datagram. */
 int inbound_receive(int socket, void *data, size_t size, struct inbound *ret_inbound);
+/* Due after each datagram received: lets go of its first descriptor. */
+void inbound_done(struct inbound *inbound);
 /* Closes a client's socket. The client can still read what was sent to it. */
 void inbound_close(int socket);
 

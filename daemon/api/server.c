@@ -9,6 +9,7 @@
 #include "daemon/api/cm_timer.h"
 #include "daemon/api/connection.h"
 #include "daemon/log.h"
+#include "daemon/net/wire.h"
 
 enum {
 	FIRST_CLIENT_SECONDS = 5,
@@ -252,7 +253,9 @@ static int start(struct server *server, struct refusal *refusal)
 	server->idle_timer = evtimer_new(server->loop, on_idle, server);
 	if (!server->pause_timer || !server->idle_timer || reply_init(&server->reply))
 		return refuse(refusal, -ENOMEM, "there is no memory for the control socket");
-	error = inbound_start(refusal);
+	error = wire_note_namespace(refusal);
+	if (!error)
+		error = inbound_start(refusal);
 	if (!error)
 		error = start_listening(server, refusal);
 	if (!error)

@@ -222,7 +222,7 @@ static int set_quota(struct loader *loader, const char *key, const char *value,
 	}
 	return refuse(
 		refusal, -EINVAL,
-		"unknown key; [quota] has connections, vfs, qps, cqs, pds, mrs, mws, ahs, srqs, cm_ids, cm_channels, links and memory");
+		"unknown key; [quota] has connections, vfs, qps, cqs, pds, mrs, mws, ahs, srqs, cm_ids, cm_channels, ports, links and memory");
 }
 
 static const struct section sections[] = {

@@ -12,6 +12,8 @@ struct core {
 	struct tracker trackers[SCHEMA_OBJECT_COUNT];
 	/* The flow table: flows by the number that they match. */
 	struct idmap flows;
+	/* Where the search for a usNIC group's number begins. */
+	uint32_t group_cursor;
 	/* Memory regions by the index in their key. */
 	struct idmap keys;
 	struct idmap links;

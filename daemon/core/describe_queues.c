@@ -10,22 +10,16 @@ enum {
 	SRQ_QPS_SHOWN = 256
 };
 
-static void put_match(const struct view *view, const struct flow *flow)
-{
-	put(view, A(FILTER_ID), flow->tracked.id);
-	put(view, A(FLOW_TRANSPORT), flow->transport);
-	put(view, A(FLOW_NUMBER), flow->number);
-}
-
 void describe_flow(const struct view *view)
 {
 	const struct flow *flow = (const struct flow *)view->subject->object;
 	struct flow_traffic steered;
 
-	put_match(view, flow);
+	flow_describe_match(flow, view->record);
 	put(view, A(LQPN), flow->qp->tracked.id);
 	put(view, A(VF), flow->qp->share.vf->index);
-	if (!view->context->wire || !view->trusted)
+	/* The kernel delivers a udp flow's datagrams, unseen by the daemon. */
+	if (!view->context->wire || !view->trusted || flow->transport != USNIC_TRANSPORT_ROCE)
 		return;
 	steered = view->device->core->port_hooks.read_steered(flow);
 	put(view, A(FLOW_PACKETS), flow->relayed.packets + steered.packets);
@@ -85,7 +79,7 @@ static void put_qp_attributes(const struct view *view, const struct qp_attribute
 		record_put_bytes(view->record, A(DGID), attributes->dgid, sizeof(attributes->dgid));
 }
 
-static void put_groups(const struct view *view, const struct qp *qp)
+static void put_memberships(const struct view *view, const struct qp *qp)
 {
 	const struct membership *member;
 
@@ -98,10 +92,19 @@ static void put_groups(const struct view *view, const struct qp *qp)
 	}
 }
 
+static void put_group(const struct view *view, const struct qp_group *group)
+{
+	put(view, A(FLOW_TRANSPORT), group->transport);
+	put(view, A(QUEUES_ENABLED), group->enabled);
+	put(view, A(WQ_COUNT), group->shape.counts[USNIC_POOL_WQ]);
+	put(view, A(RQ_COUNT), group->shape.counts[USNIC_POOL_RQ]);
+	put(view, A(CQ_COUNT), group->shape.counts[USNIC_POOL_CQ]);
+	put(view, A(INTR_COUNT), group->shape.counts[USNIC_POOL_INTR]);
+}
+
 void describe_qp(const struct view *view)
 {
 	const struct qp *qp = (const struct qp *)view->subject->object;
-	const struct flow *flow;
 	struct qp_header header;
 	struct qp_status status;
 
@@ -122,12 +125,9 @@ void describe_qp(const struct view *view)
 	put_reference(view, A(SRQN), qp->srq);
 	put_reference(view, A(XRCDN), qp->xrcd);
 	put(view, A(VF), qp->share.vf->index);
-	STAILQ_FOREACH(flow, &qp->flows, in_qp) {
-		size_t nest = record_nest_begin(view->record, A(FLOW));
-
-		put_match(view, flow);
-		record_nest_end(view->record, nest);
-	}
+	if (qp_is_group(qp))
+		put_group(view, &qp->group);
+	flows_describe(qp, view->record);
 	if (!view->details)
 		return;
 	if (status.stopped)
@@ -139,10 +139,13 @@ void describe_qp(const struct view *view)
 		put(view, A(SEND_WINDOW), header.send_window);
 	if (header.rtt_us)
 		put(view, A(RTT_US), header.rtt_us);
-	put_groups(view, qp);
+	put_memberships(view, qp);
 	if (qp->kind->type == IBV_QPT_DRIVER)
 		snapshot_peers(qp, view->record);
-	snapshot_qp(qp, view->record);
+	if (qp_is_group(qp))
+		snapshot_group(qp, view->record);
+	else
+		snapshot_qp(qp, view->record);
 }
 
 void describe_srq(const struct view *view)

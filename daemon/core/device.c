@@ -9,6 +9,7 @@
 #include "daemon/cm/cm.h"
 #include "daemon/core/core.h"
 #include "daemon/core/event.h"
+#include "daemon/core/qp.h"
 #include "daemon/core/vf.h"
 
 const struct device_settings device_defaults = {
@@ -217,10 +218,12 @@ uint32_t device_limit(const struct device *device, enum schema_object_type type)
 {
 	const uint32_t *slots = device->settings.slots;
 	uint32_t groups_per_vf = MIN(slots[USNIC_POOL_WQ], slots[USNIC_POOL_RQ]);
+	/* The further flows of usNIC groups must not use up those of verbs QPs. */
+	uint32_t further = type == SCHEMA_FLOW ? QPN_VERBS_LOWEST : 0;
 
 	if (type != SCHEMA_QP && type != SCHEMA_FLOW)
 		return DEVICE_OBJECTS_MAX;
 	groups_per_vf = MIN(groups_per_vf, slots[USNIC_POOL_CQ]);
 	/* Half of the QPN space at most, so that a random number is soon a free one. */
-	return MIN(device->settings.vfs * groups_per_vf, (uint32_t)QPN_MASK / 2);
+	return MIN(device->settings.vfs * groups_per_vf, (uint32_t)QPN_MASK / 2) + further;
 }

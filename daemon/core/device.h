@@ -28,6 +28,7 @@ struct device {
 	/* 0 while the interface is gone. Its name differs from the setting after a rename. */
 	uint32_t netdev_index;
 	char netdev_name[IF_NAMESIZE];
+	uint32_t netdev_mtu;
 	uint32_t carrier_changes;
 	/* What the latest port event was for: a set of enum usnic_port_change. */
 	uint32_t last_change;

@@ -1,11 +1,13 @@
 #include "daemon/core/flow.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/core/context.h"
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
+#include "daemon/core/event.h"
 #include "daemon/core/qp.h"
 
 int flow_add(struct qp *qp, enum usnic_transport transport, uint32_t number,
@@ -27,6 +29,7 @@ int flow_add(struct qp *qp, enum usnic_transport transport, uint32_t number,
 		.qp = qp,
 		.transport = transport,
 		.number = number,
+		.socket = -1,
 	};
 	error = restrack_add(&flow->tracked, refusal);
 	if (error) {
@@ -38,19 +41,54 @@ int flow_add(struct qp *qp, enum usnic_transport transport, uint32_t number,
 	return 0;
 }
 
+void flow_release(struct flow *flow)
+{
+	event_removed(&flow->tracked);
+	STAILQ_REMOVE(&flow->qp->flows, flow, flow, in_qp);
+	restrack_remove(&flow->tracked);
+	idmap_remove(&flow->tracked.device->core->flows, flow->number);
+	/* Here and now, so that the owner can bind the port again once it has its answer. */
+	close_fd(&flow->socket);
+	if (flow->is_charged)
+		quota_refund(flow->tracked.context->tenant, QUOTA_PORTS, 1);
+	free(flow);
+}
+
 void flows_release(struct qp *qp)
 {
-	struct flow *flow;
+	struct flow *next;
 
-	while ((flow = STAILQ_FIRST(&qp->flows))) {
-		STAILQ_REMOVE_HEAD(&qp->flows, in_qp);
-		restrack_remove(&flow->tracked);
-		idmap_remove(&qp->tracked.device->core->flows, flow->number);
-		free(flow);
+	for (struct flow *flow = STAILQ_FIRST(&qp->flows); flow; flow = next) {
+		next = STAILQ_NEXT(flow, in_qp);
+		flow_release(flow);
 	}
 }
 
 struct flow *flow_find(const struct core *core, uint32_t number)
 {
 	return idmap_get(&core->flows, number);
+}
+
+void flow_describe_match(const struct flow *flow, struct record *record)
+{
+	char text[INET_ADDRSTRLEN];
+
+	record_put_number(record, USNIC_ATTR_FILTER_ID, flow->tracked.id);
+	record_put_number(record, USNIC_ATTR_FLOW_TRANSPORT, flow->transport);
+	record_put_number(record, USNIC_ATTR_FLOW_NUMBER, flow->number);
+	if (flow->transport == USNIC_TRANSPORT_UDP)
+		record_put_text(record, USNIC_ATTR_FLOW_ADDRESS,
+				inet_ntop(AF_INET, &flow->address, text, sizeof(text)));
+}
+
+void flows_describe(const struct qp *qp, struct record *record)
+{
+	const struct flow *flow;
+
+	STAILQ_FOREACH(flow, &qp->flows, in_qp) {
+		size_t nest = record_nest_begin(record, USNIC_ATTR_FLOW);
+
+		flow_describe_match(flow, record);
+		record_nest_end(record, nest);
+	}
 }

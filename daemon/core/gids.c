@@ -7,19 +7,13 @@
 
 #include "proto/multicast.h"
 
-enum {
-	INDEX_LINK_LOCAL,
-	INDEX_IPV4,
-	INDEX_OTHERS,
-};
-
 static struct in6_addr link_local_gid(uint64_t guid)
 {
 	return (struct in6_addr){ .s6_addr32 = { htonl(0xfe800000), 0, htonl(guid >> 32),
 						 htonl((uint32_t)guid) } };
 }
 
-static struct in6_addr mapped_gid(in_addr_t address)
+struct in6_addr mapped_gid(in_addr_t address)
 {
 	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address } };
 }
@@ -122,8 +116,8 @@ static void fill_fixed_entry(struct gid_table *table, const struct interface *in
 		return;
 	for (uint32_t i = 0; i < interface->address_count; i++) {
 		const struct in6_addr *gid = &interface->addresses[i];
-		bool suits = index == INDEX_IPV4 ? IN6_IS_ADDR_V4MAPPED(gid)
-						 : IN6_IS_ADDR_LINKLOCAL(gid);
+		bool suits = index == GID_INDEX_IPV4 ? IN6_IS_ADDR_V4MAPPED(gid)
+						     : IN6_IS_ADDR_LINKLOCAL(gid);
 
 		if (suits &&
 		    (!gid_table_at(table, index) || IN6_ARE_ADDR_EQUAL(gid, &entry->former)))
@@ -136,7 +130,7 @@ static void place(struct gid_table *table, const struct in6_addr *gid)
 {
 	struct gid_entry *best = NULL;
 
-	for (uint32_t index = INDEX_OTHERS; index < DEVICE_GIDS_MAX; index++) {
+	for (uint32_t index = GID_INDEX_OTHERS; index < DEVICE_GIDS_MAX; index++) {
 		struct gid_entry *entry = &table->entries[index];
 
 		if (gid_table_at(table, index))
@@ -155,7 +149,7 @@ static void place(struct gid_table *table, const struct in6_addr *gid)
 
 void gid_table_follow(struct gid_table *table, const struct interface *interface, uint64_t guid)
 {
-	struct gid_entry *first = &table->entries[INDEX_LINK_LOCAL];
+	struct gid_entry *first = &table->entries[GID_INDEX_LINK_LOCAL];
 	const struct in6_addr stand_in = link_local_gid(guid);
 	bool had_stand_in = IN6_ARE_ADDR_EQUAL(&first->gid, &stand_in);
 
@@ -166,11 +160,11 @@ void gid_table_follow(struct gid_table *table, const struct interface *interface
 		if (gid_table_at(table, index) && !interface_has(interface, &entry->gid))
 			*entry = (struct gid_entry){ .former = entry->gid };
 	}
-	fill_fixed_entry(table, interface, INDEX_LINK_LOCAL);
-	fill_fixed_entry(table, interface, INDEX_IPV4);
+	fill_fixed_entry(table, interface, GID_INDEX_LINK_LOCAL);
+	fill_fixed_entry(table, interface, GID_INDEX_IPV4);
 	/* Programs take GID 0 for granted, even where IPv6 is off. It then works within the host.
 	 */
-	if (interface->index && !gid_table_at(table, INDEX_LINK_LOCAL) &&
+	if (interface->index && !gid_table_at(table, GID_INDEX_LINK_LOCAL) &&
 	    (had_stand_in || !interface->awaits_link_local))
 		first->gid = stand_in;
 	for (uint32_t i = 0; i < interface->address_count; i++)

@@ -11,6 +11,12 @@
 #include "daemon/core/netdev.h"
 #include "proto/device.h"
 
+enum {
+	GID_INDEX_LINK_LOCAL,
+	GID_INDEX_IPV4,
+	GID_INDEX_OTHERS,
+};
+
 struct gid_entry {
 	/* All zero while the entry is unused. */
 	struct in6_addr gid;
@@ -25,6 +31,9 @@ struct gid_table {
 	uint32_t count;
 	struct gid_entry entries[DEVICE_GIDS_MAX];
 };
+
+/* The GID that stands for an IPv4 address. */
+struct in6_addr mapped_gid(in_addr_t address);
 
 /* The GUID's link-local address, 127.0.0.1, then as many of the host's addresses as fit. */
 int gid_table_fill(struct gid_table *table, uint64_t guid, struct refusal *refusal);

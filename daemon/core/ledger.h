@@ -42,6 +42,8 @@ enum ledger_kind {
 	LEDGER_XRCD,
 	LEDGER_MW,
 	LEDGER_CM_ID,
+	LEDGER_GROUP,
+	LEDGER_FLOW,
 };
 
 struct ledger_device {
@@ -243,6 +245,23 @@ struct ledger_entry {
 			uint32_t opens;
 		} xrcd;
 		struct ledger_cm_id cm_id;
+		/* Makes the QP with its id a usNIC group. */
+		struct {
+			uint32_t transport;
+			uint16_t counts[USNIC_POOL_COUNT];
+			/* The WQs, then the RQs, CQs and interrupts. */
+			uint16_t slots[USNIC_GROUP_WQS_MAX + USNIC_GROUP_RQS_MAX +
+				       USNIC_GROUP_CQS_MAX + USNIC_GROUP_INTRS_MAX];
+		} group;
+		/* Of a usNIC group. The one flow of a verbs QP is in the QP's entry. */
+		struct {
+			uint32_t qpn;
+			/* Among the group's flows, counting from the oldest. */
+			uint32_t position;
+			uint32_t transport;
+			uint32_t number;
+			struct in_addr address;
+		} flow;
 		uint8_t room[LEDGER_ENTRY_SIZE - 4 * sizeof(uint32_t)];
 	};
 };

@@ -223,7 +223,8 @@ int route_resolve(struct context *context, const struct in6_addr *dgid, uint32_t
 	struct route route = { true, USNIC_LINK_WIRE };
 	int error = 0;
 
-	if (flow && gid_table_answers_to(&flow->tracked.device->gids, dgid))
+	if (flow && flow->transport == USNIC_TRANSPORT_ROCE &&
+	    gid_table_answers_to(&flow->tracked.device->gids, dgid))
 		error = link_towards(context, flow->tracked.context, &route.link_id, refusal);
 	else if (is_of_this_host(core_of(context), dgid))
 		route = (struct route){ .found = false };

@@ -115,7 +115,7 @@ static int check_member(const struct qp *qp, const struct in6_addr *gid, struct 
 
 	if (device_is_efa(qp->tracked.device))
 		return efa_check_lack(qp->tracked.device, "multicast", refusal);
-	if (qp->kind->type != IBV_QPT_UD)
+	if (qp->kind->machine != QP_MACHINE_UD)
 		return refuse(refusal, -EINVAL, "only a UD QP can be in a multicast group");
 	if (!gid_is_multicast(gid->s6_addr))
 		return refuse(refusal, -EINVAL, "%s is not a multicast GID",

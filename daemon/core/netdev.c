@@ -8,7 +8,7 @@
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
 #include "daemon/core/event.h"
-#include "daemon/core/qp.h"
+#include "daemon/core/group.h"
 #include "proto/srd.h"
 
 enum {
@@ -84,8 +84,10 @@ static void take_interface(struct device *device, const struct interface *interf
 	device->carrier_changes = interface->carrier_changes;
 	if (memcmp(interface->mac, no_mac, ETH_ALEN) != 0)
 		device->guid = guid_of_mac(interface->mac);
-	if (interface->index)
+	if (interface->index) {
+		device->netdev_mtu = interface->mtu;
 		device->active_mtu = mtu_to_bytes(mtu_from_bytes(room_for_data(device, interface)));
+	}
 	gid_table_follow(&device->gids, interface, device->guid);
 }
 
@@ -119,6 +121,7 @@ int netdev_attach(struct device *device, struct refusal *refusal)
 	device->gids = (struct gid_table){ 0 };
 	device->last_change = 0;
 	device->netdev_index = 0;
+	device->netdev_mtu = 0;
 	device->netdev_doubted = false;
 	device->netdev_name[0] = '\0';
 	if (!name[0])
@@ -175,7 +178,9 @@ static uint32_t changes_since(const struct device *device, const struct device *
 	/* A GID's entry stands for its MAC and its interface too. */
 	if (device->guid != before->guid || device->netdev_index != before->netdev_index)
 		changes |= USNIC_PORT_GID_CHANGE;
-	if (device->active_mtu != before->active_mtu)
+	/* An interface that is seen for the first time has no MTU to differ from. */
+	if (device->active_mtu != before->active_mtu ||
+	    (before->netdev_mtu && device->netdev_mtu != before->netdev_mtu))
 		changes |= USNIC_PORT_MTU_CHANGE;
 	if (device->netdev_index != before->netdev_index || device->way_in != before->way_in ||
 	    strcmp(device->netdev_name, before->netdev_name) != 0)
@@ -214,6 +219,7 @@ static void announce_changes(struct device *device, const struct device *before)
 		device_save(device);
 	if (changes & (USNIC_PORT_GID_CHANGE | USNIC_PORT_MTU_CHANGE))
 		fail_stranded_qps(device, before);
+	groups_follow_device(device, before);
 	device->last_change = changes;
 	event_port_changed(device);
 	TAILQ_FOREACH(object, &device->core->trackers[SCHEMA_CTX].by_age, by_age)

@@ -21,6 +21,7 @@ enum quota_kind {
 	QUOTA_SRQS,
 	QUOTA_CM_IDS,
 	QUOTA_CM_CHANNELS,
+	QUOTA_PORTS,
 	QUOTA_LINKS,
 	/* In bytes. */
 	QUOTA_MEMORY,

@@ -9,6 +9,7 @@
 #include "daemon/core/efa.h"
 #include "daemon/core/event.h"
 #include "daemon/core/flow.h"
+#include "daemon/core/group.h"
 #include "daemon/core/number.h"
 #include "proto/srd.h"
 
@@ -210,6 +211,8 @@ void qp_destroy(struct qp *qp)
 	event_qp_removed(qp);
 	region_return(&qp->tracked.context->memory, qp->region);
 	flows_release(qp);
+	if (qp_is_group(qp))
+		group_done(qp);
 	multicast_detach_all(qp);
 	restrack_remove(&qp->tracked);
 	vf_share_return(&qp->share);
@@ -247,13 +250,20 @@ void qp_save(struct qp *qp)
 	restrack_save(&qp->tracked, &entry);
 }
 
+void qp_begin_generation(struct qp *qp)
+{
+	/* 0 is what an error word holds before the engine writes it. */
+	qp->generation = qp->generation == UINT32_MAX ? 1 : qp->generation + 1;
+}
+
 struct qp_status qp_status_of(const struct qp *qp, uint64_t error_word)
 {
 	union qp_error_word word = { .whole = error_word };
-	bool sending = qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
+	bool may_be_in_sqe =
+		!qp_is_group(qp) && (qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD);
 
 	if (word.generation == qp->generation &&
-	    (word.state == IBV_QPS_ERR || (word.state == IBV_QPS_SQE && sending)))
+	    (word.state == IBV_QPS_ERR || (word.state == IBV_QPS_SQE && may_be_in_sqe)))
 		return (struct qp_status){ word.state, .stopped = true, .cause = word.status };
 	return (struct qp_status){ .state = qp->state };
 }
@@ -267,28 +277,34 @@ struct qp_status qp_status_read(const struct qp *qp)
 	return qp_status_of(qp, word);
 }
 
+static void enter_error(struct qp *qp)
+{
+	if (qp_is_group(qp)) {
+		group_stop(qp);
+		return;
+	}
+	qp->state = IBV_QPS_ERR;
+	qp_save(qp);
+	event_qp_state(qp, qp->state);
+}
+
 /* SQE stays the engine's word alone: the engine clears it when the QP returns to RTS. */
 enum ibv_qp_state qp_sync(struct qp *qp)
 {
 	enum ibv_qp_state state = qp->state == IBV_QPS_ERR ? qp->state : qp_status_read(qp).state;
 
-	if (state == IBV_QPS_ERR && qp->state != state) {
-		qp->state = state;
-		qp_save(qp);
-	}
+	if (state == IBV_QPS_ERR && qp->state != state)
+		enter_error(qp);
 	event_qp_state(qp, state);
 	return state;
 }
 
-int qp_fail(struct qp *qp, struct refusal *refusal)
+int qp_raise_fatal(struct qp *qp, struct refusal *refusal)
 {
 	struct notice_queue *notices = &qp->tracked.context->notices;
 	struct notice *notice;
 	int error;
 
-	qp_sync(qp);
-	if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
-		return 0;
 	/* Only an owner that resets QPs and yet reads no notices can get beyond one for each. */
 	if (notices->count >= NOTICES_MAX + qp->tracked.context->counts[SCHEMA_QP])
 		return refuse(refusal, -ENOBUFS, "the QP's owner has left %u notices unread",
@@ -296,11 +312,26 @@ int qp_fail(struct qp *qp, struct refusal *refusal)
 	error = notice_create(notices, USNIC_NOTICE_QP_FATAL, &notice, refusal);
 	if (error)
 		return error;
-	qp->state = IBV_QPS_ERR;
-	qp_save(qp);
 	notice->qpn = qp->tracked.id;
 	notice->generation = qp->generation;
 	notice_post(notices, notice);
-	event_qp_state(qp, qp->state);
 	return 0;
+}
+
+int qp_fail(struct qp *qp, struct refusal *refusal)
+{
+	int error;
+
+	qp_sync(qp);
+	if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
+		return 0;
+	/* Its flows must go even if its owner cannot be told. */
+	if (qp_is_group(qp)) {
+		enter_error(qp);
+		return qp_raise_fatal(qp, refusal);
+	}
+	error = qp_raise_fatal(qp, refusal);
+	if (!error)
+		enter_error(qp);
+	return error;
 }

@@ -8,6 +8,7 @@
 #include "daemon/core/pd.h"
 #include "daemon/core/srq.h"
 #include "daemon/core/vf.h"
+#include "proto/group.h"
 #include "proto/qp_states.h"
 
 enum {
@@ -35,6 +36,16 @@ struct qp_kind {
 	unsigned int optional;
 };
 
+/* What only a usNIC group has (daemon/core/group.h). */
+struct qp_group {
+	/* That of the flow that it was made with. */
+	enum usnic_transport transport;
+	/* As granted. */
+	struct group_shape shape;
+	bool enabled;
+	uint32_t ledger_slot;
+};
+
 struct qp {
 	/* Its id is the QPN. */
 	struct tracked tracked;
@@ -59,6 +70,7 @@ struct qp {
 	/* As granted. */
 	struct ibv_qp_cap capacity;
 	struct qp_attributes attributes;
+	struct qp_group group;
 };
 
 struct qp_spec {
@@ -79,10 +91,17 @@ struct qp_status {
 	enum ibv_wc_status cause;
 };
 
+static inline bool qp_is_group(const struct qp *qp)
+{
+	return qp->kind->machine == QP_MACHINE_USNIC;
+}
+
 int qp_create(const struct qp_spec *spec, struct qp **ret_qp, struct refusal *refusal);
 void qp_destroy(struct qp *qp);
 /* Brings the QP's entry in the record up to date. */
 void qp_save(struct qp *qp);
+/* From now on, what the engine has written in the error word no longer counts. */
+void qp_begin_generation(struct qp *qp);
 
 /* The QP's state, given a copy of its error word. */
 struct qp_status qp_status_of(const struct qp *qp, uint64_t error_word);
@@ -93,6 +112,8 @@ enum ibv_qp_state qp_sync(struct qp *qp);
 /* Moves a QP to ERR against its owner's will, and tells the owner. RESET and ERR stay as they are.
  */
 int qp_fail(struct qp *qp, struct refusal *refusal);
+/* Queues the notice QP_FATAL, which the owner gets on a later turn of the loop. */
+int qp_raise_fatal(struct qp *qp, struct refusal *refusal);
 
 /*
  * Applies the attributes of a request that its QP_MASK selects: all of them, or none.

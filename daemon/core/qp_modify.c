@@ -5,6 +5,7 @@
 #include "daemon/core/device.h"
 #include "daemon/core/efa.h"
 #include "daemon/core/event.h"
+#include "daemon/core/group.h"
 #include "daemon/core/qp.h"
 #include "proto/flush.h"
 
@@ -213,8 +214,7 @@ static void commit(struct qp *qp, const struct change *change)
 	qp->attributes.given |= change->mask;
 	if (change->effects & QP_EFFECT_FORGET) {
 		qp->attributes = (struct qp_attributes){ 0 };
-		/* 0 is what an error word holds before the engine writes it. */
-		qp->generation = qp->generation == UINT32_MAX ? 1 : qp->generation + 1;
+		qp_begin_generation(qp);
 	}
 	qp_save(qp);
 	event_qp_state(qp, qp->state);
@@ -234,6 +234,12 @@ int qp_modify(struct qp *qp, const struct field *request, struct route *ret_rout
 	struct route route = { .found = false };
 	int error;
 
+	if (qp_is_group(qp)) {
+		error = group_modify(qp, request, refusal);
+		if (!error)
+			*ret_route = route;
+		return error;
+	}
 	/* The engine's news of a failure may be behind this request. */
 	change.state = qp_sync(qp);
 	error = prepare(&change);

@@ -30,6 +30,8 @@ static const struct {
 	[QUOTA_CM_IDS] = { A(USED_CM_IDS), A(QUOTA_CM_IDS), 16384 },
 	/* Each costs the daemon a descriptor. */
 	[QUOTA_CM_CHANNELS] = { A(USED_CM_CHANNELS), A(QUOTA_CM_CHANNELS), 8192 },
+	/* An eighth of the 16-bit numbers. Each may cost the daemon a descriptor. */
+	[QUOTA_PORTS] = { A(USED_PORTS), A(QUOTA_PORTS), 8192 },
 	/* A link costs the daemon four descriptors until both ends have been fetched. */
 	[QUOTA_AHS] = { A(USED_AHS), A(QUOTA_AHS), DEVICE_OBJECTS_MAX / 4 },
 	[QUOTA_LINKS] = { A(USED_LINKS), A(QUOTA_LINKS), 32768 },

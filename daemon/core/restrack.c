@@ -15,8 +15,8 @@ static const enum ledger_kind ledger_kinds[SCHEMA_OBJECT_COUNT] = {
 	[SCHEMA_MW] = LEDGER_MW,
 };
 
-/* A type that is absent here is bounded by another: flows by QPs, contexts by connections, and XRC
- * domains by the PDs that they hold. */
+/* A type that is absent here is bounded by another: flows by QPs and ports, contexts by
+ * connections, and XRC domains by the PDs that they hold. */
 static const struct {
 	bool applies;
 	enum quota_kind kind;

@@ -22,6 +22,10 @@ _Static_assert(offsetof(struct qp_header, sq_released) - offsetof(struct qp_head
 		       offsetof(struct indices, sq_released),
 	       "one read gets all three of a send queue's indices");
 
+_Static_assert(offsetof(struct group_ring_header, released) ==
+		       offsetof(struct indices, sq_released),
+	       "and so for a WQ of a usNIC group");
+
 struct ring_type {
 	size_t indices_offset;
 	size_t entry_size;
@@ -169,6 +173,45 @@ void snapshot_qp(const struct qp *qp, struct record *record)
 	record_put_number(record, USNIC_ATTR_MSN, msn & PSN_MASK);
 	record_put_number(record, USNIC_ATTR_MEMORY_SIZE, ring_end(&layout.rq) - layout.rq.offset);
 	record_nest_end(record, nest);
+}
+
+static void put_group_ring(const struct qp *qp, enum usnic_pool pool, uint32_t index,
+			   struct record *record)
+{
+	static const struct ring_type *const types[GROUP_RING_POOLS] = {
+		[USNIC_POOL_WQ] = &send_ring,
+		[USNIC_POOL_RQ] = &recv_ring,
+		[USNIC_POOL_CQ] = &completion_ring,
+	};
+	struct group_ring place = group_ring_of(&qp->group.shape, pool, index);
+	struct ring_type type = *types[pool];
+
+	type.indices_offset = place.header_offset;
+	put_ring(&(struct ring){ &type, &qp->tracked.context->memory, qp->region, place.layout },
+		 record);
+}
+
+void snapshot_group(const struct qp *qp, struct record *record)
+{
+	size_t nest = record_nest_begin(record, USNIC_ATTR_SQ);
+
+	put_group_ring(qp, USNIC_POOL_WQ, 0, record);
+	record_nest_end(record, nest);
+	nest = record_nest_begin(record, USNIC_ATTR_RQ);
+	put_group_ring(qp, USNIC_POOL_RQ, 0, record);
+	record_nest_end(record, nest);
+
+	for (int pool = 0; pool < USNIC_POOL_COUNT; pool++) {
+		for (uint32_t index = 0; index < qp->group.shape.counts[pool]; index++) {
+			nest = record_nest_begin(record, USNIC_ATTR_GROUP_QUEUE);
+			record_put_number(record, USNIC_ATTR_SLOT_POOL, pool);
+			record_put_number(record, USNIC_ATTR_INDEX,
+					  vf_share_slot(&qp->share, pool, index));
+			if (pool < GROUP_RING_POOLS)
+				put_group_ring(qp, pool, index, record);
+			record_nest_end(record, nest);
+		}
+	}
 }
 
 void snapshot_cq(const struct cq *cq, struct record *record)

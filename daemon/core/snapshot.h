@@ -11,6 +11,8 @@
 void snapshot_qp(const struct qp *qp, struct record *record);
 /* For an SRD QP: adds PEER_COUNT, and a nest PEER for each peer that has a row. */
 void snapshot_peers(const struct qp *qp, struct record *record);
+/* For a usNIC group: its first WQ and RQ as those, and a nest GROUP_QUEUE for every slot. */
+void snapshot_group(const struct qp *qp, struct record *record);
 /* Adds the nest CQ_RING. */
 void snapshot_cq(const struct cq *cq, struct record *record);
 /* Adds the nest SRQ_RING. */

@@ -39,4 +39,11 @@ int vf_share_take(struct pd *pd, const uint32_t counts[USNIC_POOL_COUNT], struct
 /* The last share to go unbinds the VF. */
 void vf_share_return(struct vf_share *share);
 
+/* The index in its pool of one of a share's slots, counting from the lowest. */
+static inline uint16_t vf_share_slot(const struct vf_share *share, enum usnic_pool pool,
+				     uint32_t position)
+{
+	return chunk_slot(&share->vf->pools[pool], share->chunks[pool], position);
+}
+
 #endif

@@ -15,6 +15,8 @@
 
 _Static_assert(4 + WIRE_PATHS <= FD_LIST_MAX, "one reply passes all of a context's descriptors");
 
+static uint64_t our_namespace;
+
 static int namespace_of(int socket, uint64_t *ret_cookie)
 {
 	socklen_t size = sizeof(*ret_cookie);
@@ -33,19 +35,26 @@ static bool process_is_here(pid_t pid)
 	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
+int wire_note_namespace(struct refusal *refusal)
+{
+	int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (probe < 0)
+		return refuse(refusal, -errno, "cannot make a socket: %m");
+	(void)namespace_of(probe, &our_namespace);
+	close(probe);
+	return 0;
+}
+
 /* An accepted Unix socket belongs to the namespace of the one that connected. */
 bool wire_client_is_here(int control, pid_t pid)
 {
-	uint64_t ours = 0, theirs = 0;
+	uint64_t theirs = 0;
 	int error = namespace_of(control, &theirs);
-	int probe;
 
 	if (error)
 		return error == -ENOPROTOOPT && process_is_here(pid);
-	probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	error = namespace_of(probe, &ours);
-	close_fd(&probe);
-	return !error && ours == theirs;
+	return theirs == our_namespace;
 }
 
 bool wire_is_allowed(const struct device *device, int control, pid_t pid)

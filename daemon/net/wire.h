@@ -16,7 +16,9 @@ struct wire {
 	bool has_paths;
 };
 
-/* Whether the client at the other end of a control socket is in our network namespace. */
+/* Due before the next two, which then need no descriptor to spare. */
+int wire_note_namespace(struct refusal *refusal);
+/* Whether a client's control socket, or one that it passed, is in our network namespace. */
 bool wire_client_is_here(int control, pid_t pid);
 /* Whether the client at the other end of a control socket may use the device's interface. */
 bool wire_is_allowed(const struct device *device, int control, pid_t pid);

@@ -460,6 +460,7 @@ enum usnic_port_change {
 	USNIC_PORT_ACTIVE = 1 << 1,
 	/* An address or the MAC. */
 	USNIC_PORT_GID_CHANGE = 1 << 2,
+	/* The interface's MTU, even if ACTIVE_MTU stays the same. */
 	USNIC_PORT_MTU_CHANGE = 1 << 3,
 	/* The interface came, went, was renamed, or took the port between DOWN and INIT. */
 	USNIC_PORT_NETDEV_CHANGE = 1 << 4,

@@ -37,9 +37,9 @@ BOOLS |= {"xrcd_create", "xrcd_exclusive", "other_namespaces"}
 WIDE = {"cm_user_arg", "iova", "mr_length", "memory_offset"}
 BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
 TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}
-TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name", "way_in_reason"}
+TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name", "way_in_reason", "flow_address"}
 GIDS = {"gid", "dgid"}
-REPEATED = {"gid_entry", "slot", "flow"}
+REPEATED = {"gid_entry", "slot", "flow", "group_queue"}
 
 
 class Refused(Exception):

@@ -105,7 +105,9 @@ def test_each_change_is_announced_and_fails_only_stranded_qps(network, host):
     assert watcher.expect("error")["state"] == "down"
     set_carrier(network, host, "up")
     assert watcher.expect("active")["state"] == "active"
-    host.ip("link set eth0 mtu 9000", "link set eth0 mtu 1500")
+    host.ip("link set eth0 mtu 9000")
+    await_device(host, last_change=["MTU_CHANGE"])
+    host.ip("link set eth0 mtu 1500")
     assert watcher.expect("1:4096", "active")["mtu"] == 1024
     host.ip("address add 203.0.113.7/24 dev eth0")
     assert watcher.expect("gid")["gids"] == GIDS | {3: "::ffff:203.0.113.7"}
@@ -118,11 +120,11 @@ def test_each_change_is_announced_and_fails_only_stranded_qps(network, host):
     gids = watcher.expect("1:1024", "gid")["gids"]
     assert gids[1] == gids[3] == "::ffff:203.0.113.7"
 
-    wait_until(lambda: len(lines_of(monitor)) >= 8, "the monitor")
+    wait_until(lambda: len(lines_of(monitor)) >= 9, "the monitor")
     assert [event["last_change"] for event in lines_of(monitor)[1:]] == [
         ["PORT_ERR"],
         ["PORT_ACTIVE"],
-        ["MTU_CHANGE"],
+        *[["MTU_CHANGE"]] * 2,
         *[["GID_CHANGE"]] * 4,
     ]
     assert host.counters()["link_downed"] == 1
