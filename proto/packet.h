@@ -161,7 +161,8 @@ struct packet {
 	union {
 		/* Of an XRC request: the SRQ that gives it a PD, and a receive if it needs one. */
 		uint32_t srqn;
-		/* Of an SRD packet that is being sent: the path to take, modulo the link's count. */
+		/* Of an SRD packet that is being sent: the path to take, modulo the link's count.
+		 */
 		uint32_t path;
 	};
 };

@@ -49,7 +49,20 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/ring.h \
 	client/engine/route.c \
 	client/engine/route.h \
+	client/engine/srd.c \
 	client/engine/srd.h \
+	client/engine/srd_complete.c \
+	client/engine/srd_paths.c \
+	client/engine/srd_paths.h \
+	client/engine/srd_peer.c \
+	client/engine/srd_receive.c \
+	client/engine/srd_recovery.c \
+	client/engine/srd_send.c \
+	client/engine/srd_state.h \
+	client/engine/srd_stream.c \
+	client/engine/srd_stream.h \
+	client/engine/srd_window.c \
+	client/engine/srd_window.h \
 	client/engine/srq.c \
 	client/engine/srq.h \
 	client/engine/syscall.h \

@@ -4,6 +4,7 @@
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/srd.h"
 #include "client/engine/wire.h"
 
 enum {
@@ -77,8 +78,12 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 	struct qp *qp = idmap_get(&engine->qps, packet->qpn);
 	unsigned int verdict;
 
-	if (unlikely(packet->opcode == OPCODE_NO_SUCH_QP)) {
-		route_forget(engine, packet->qpn, link->id);
+	/* The manufacturer's range. */
+	if (unlikely(packet->opcode >= SERVICE_SRD)) {
+		if (packet->opcode == OPCODE_NO_SUCH_QP)
+			route_forget(engine, packet->qpn, link->id);
+		else
+			srd_deliver(link, qp, packet, payload);
 		return;
 	}
 	if (unlikely(!qp)) {

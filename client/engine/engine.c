@@ -5,6 +5,7 @@
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/srd.h"
 #include "client/engine/wire.h"
 
 /* How long closing waits for a peer to make room for acknowledgements. */
@@ -17,12 +18,15 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks)
 	TAILQ_INIT(&engine->polled);
 	SLIST_INIT(&engine->touched);
 	TAILQ_INIT(&engine->timers);
+	TAILQ_INIT(&engine->used_streams.streams);
+	TAILQ_INIT(&engine->unused_streams.streams);
 	engine_expect_sleep(engine);
 	return event_queue_init(&engine->events);
 }
 
 void engine_done(struct engine *engine)
 {
+	srd_engine_done(engine);
 	links_done(engine);
 	routes_done(engine);
 	multicast_done(engine);
@@ -50,7 +54,7 @@ static bool owes_responses(struct engine *engine)
 					  : !TAILQ_EMPTY(&link->responders);
 }
 
-static void send_what_is_owed(struct engine *engine)
+void engine_send_what_is_owed(struct engine *engine)
 {
 	uint64_t deadline;
 
@@ -73,11 +77,12 @@ void engine_settle(struct engine *engine)
 {
 	struct qp *qp;
 
-	send_what_is_owed(engine);
+	engine_send_what_is_owed(engine);
 	if (engine->wire && engine->wire->link)
 		LIST_FOREACH(qp, &engine->wire->link->qps, link_entry)
 			reply_take_leave(qp);
-	send_what_is_owed(engine);
+	srd_take_leave(engine);
+	engine_send_what_is_owed(engine);
 }
 
 void engine_fail(struct engine *engine)

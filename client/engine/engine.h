@@ -70,6 +70,12 @@ struct engine_hooks {
 	void (*set_alarm)(struct engine *engine, uint64_t deadline, uint64_t period);
 };
 
+/* Longest quiet first. */
+struct srd_stream_list {
+	TAILQ_HEAD(, srd_stream) streams;
+	uint32_t count;
+};
+
 struct engine {
 	struct lock lock;
 	/* 0, or the errno that posting and polling give from now on. */
@@ -94,10 +100,11 @@ struct engine {
 	/* usNIC groups: by QPN, and by the number of each of their flows. */
 	struct idmap groups;
 	struct idmap group_flows;
-	/* SRD's QPs, its address handles by number, and how many streams those QPs receive. */
+	/* SRD's QPs, its address handles by number, and the streams that those QPs receive. */
 	LIST_HEAD(, srd) srds;
 	struct idmap ahs;
-	uint32_t srd_streams;
+	struct srd_stream_list used_streams;
+	struct srd_stream_list unused_streams;
 
 	/* NULL if the context reaches no other host. */
 	struct wire *wire;
@@ -166,6 +173,8 @@ bool engine_poll(struct engine *engine, bool hungry);
 /* The program is about to wait for an event, so the progress thread takes over. */
 void engine_expect_sleep(struct engine *engine);
 /* Sends the acknowledgements that are waiting for room, if that comes soon. */
+void engine_send_what_is_owed(struct engine *engine);
+/* The same, and repeats the last ones, since nobody will be there to answer a retry. */
 void engine_settle(struct engine *engine);
 /* A pass that also looks where no traffic was expected. */
 void engine_catch_up(struct engine *engine);

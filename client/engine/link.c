@@ -9,6 +9,7 @@
 
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
+#include "client/engine/srd.h"
 #include "client/engine/wire.h"
 
 /* What one pass takes from a link before it acknowledges, and lets other links have a turn. */
@@ -165,6 +166,7 @@ void link_take_down(struct link *link)
 	link->state = LINK_DOWN;
 	release_resources(link);
 	routes_forget_link(engine, link->id);
+	srd_link_down(link);
 	dismiss_senders(&link->responders);
 	dismiss_senders(&link->requesters);
 	LIST_FOREACH(qp, &link->qps, link_entry)

@@ -17,16 +17,20 @@
 		(operation), (operation), (operation), (operation)                                 \
 	}
 
+enum {
+	SRD = SERVICE_BIT(SERVICE_SRD)
+};
+
 const struct request_info request_table[REQUEST_OPCODES] = {
-	[IBV_WR_SEND] = { SENDS(OP_SEND_LAST, OP_SEND_ONLY), TRAIT_SEND, SERVICES_ALL,
+	[IBV_WR_SEND] = { SENDS(OP_SEND_LAST, OP_SEND_ONLY), TRAIT_SEND, SERVICES_ALL | SRD,
 			  IBV_WC_SEND },
 	[IBV_WR_SEND_WITH_IMM] = { SENDS(OP_SEND_LAST_IMMEDIATE, OP_SEND_ONLY_IMMEDIATE),
-				   TRAIT_SEND, SERVICES_ALL, IBV_WC_SEND },
+				   TRAIT_SEND, SERVICES_ALL | SRD, IBV_WC_SEND },
 	[IBV_WR_RDMA_WRITE] = { WRITES(OP_WRITE_LAST, OP_WRITE_ONLY), TRAIT_WRITE,
-				SERVICES_CONNECTED, IBV_WC_RDMA_WRITE },
+				SERVICES_CONNECTED | SRD, IBV_WC_RDMA_WRITE },
 	[IBV_WR_RDMA_WRITE_WITH_IMM] = { WRITES(OP_WRITE_LAST_IMMEDIATE, OP_WRITE_ONLY_IMMEDIATE),
-					 TRAIT_WRITE, SERVICES_CONNECTED, IBV_WC_RDMA_WRITE },
-	[IBV_WR_RDMA_READ] = { SINGLE(OP_READ_REQUEST), TRAIT_READ, SERVICES_RELIABLE,
+					 TRAIT_WRITE, SERVICES_CONNECTED | SRD, IBV_WC_RDMA_WRITE },
+	[IBV_WR_RDMA_READ] = { SINGLE(OP_READ_REQUEST), TRAIT_READ, SERVICES_RELIABLE | SRD,
 			       IBV_WC_RDMA_READ },
 	[IBV_WR_SEND_WITH_INV] = { SENDS(OP_SEND_LAST_INVALIDATE, OP_SEND_ONLY_INVALIDATE),
 				   TRAIT_SEND, SERVICES_RELIABLE, IBV_WC_SEND },
@@ -53,6 +57,18 @@ static uint64_t total_length(const struct ibv_sge *sges, int count)
 	return length;
 }
 
+/* SRD's sends finish in any order, so no completion could stand for an earlier one. */
+static int check_srd_flags(const struct qp *qp, uint32_t flags, struct refusal *refusal)
+{
+	if (flags & ~(IBV_SEND_SIGNALED | IBV_SEND_INLINE))
+		return refuse(refusal, -EINVAL,
+			      "an SRD request takes no flag but SIGNALED and INLINE, and has %#x",
+			      flags);
+	if (!(flags & IBV_SEND_SIGNALED) && !qp->signal_all)
+		return refuse(refusal, -EINVAL, "every SRD request must be signalled");
+	return 0;
+}
+
 int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 	      struct send_wqe **ret_wqe, struct refusal *refusal)
 {
@@ -63,6 +79,8 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 	if (unlikely(head->opcode >= REQUEST_OPCODES ||
 		     !(request_table[head->opcode].services & SERVICE_BIT(qp->service))))
 		return refuse(refusal, -EINVAL, "this type of QP has no opcode %u", head->opcode);
+	if (unlikely(qp->service == SERVICE_SRD) && check_srd_flags(qp, head->flags, refusal))
+		return -EINVAL;
 	if (unlikely(index - released >= qp->layout.sq.size))
 		return -ENOMEM;
 	wqe = qp_send_at(qp, index);
@@ -75,7 +93,7 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 	wqe->length = 0;
 	wqe->immediate = head->immediate;
 	/* Until it has an address. */
-	if (qp->service == SERVICE_UD)
+	if (qp_is_addressed(qp))
 		wqe->status = IBV_WC_LOC_QP_OP_ERR;
 	else
 		wqe->remote.srqn = 0;
@@ -126,9 +144,16 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 {
 	if (unlikely(!ah))
 		return refuse(refusal, -EINVAL, "a datagram needs an address handle");
-	wqe->datagram.address = container_of(ah, struct ah, verbs)->address;
-	wqe->datagram.qpn = qpn & QPN_MASK;
-	wqe->datagram.qkey = qkey & QKEY_USE_OWN ? qp->attr.qkey : qkey;
+	qkey = qkey & QKEY_USE_OWN ? qp->attr.qkey : qkey;
+	if (unlikely(qp->service == SERVICE_SRD)) {
+		wqe->srd.ahn = ah->handle;
+		wqe->srd.qpn = qpn & QPN_MASK;
+		wqe->srd.qkey = qkey;
+	} else {
+		wqe->datagram.address = container_of(ah, struct ah, verbs)->address;
+		wqe->datagram.qpn = qpn & QPN_MASK;
+		wqe->datagram.qkey = qkey;
+	}
 	wqe->status = IBV_WC_SUCCESS;
 	return 0;
 }
@@ -152,6 +177,8 @@ int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
 		return refuse(refusal, -EINVAL, "QP %u %s", qp->verbs.qp_num,
 			      qp->xrcdn ? "is an XRC target, and has no send queue"
 					: "has not reached RTS");
+	if (unlikely(qp->state == IBV_QPS_ERR) && qp->service == SERVICE_SRD)
+		return refuse(refusal, -EINVAL, "SRD QP %u is in ERR", qp->verbs.qp_num);
 	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
 	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
 		qp_flush(qp);
@@ -209,9 +236,13 @@ static int stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *
 		error = set_data(qp, wqe, wr, refusal);
 	if (unlikely(error))
 		return error;
-	if (qp->service == SERVICE_UD)
-		return wqe_set_destination(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
-					   wr->wr.ud.remote_qkey, refusal);
+	if (qp_is_addressed(qp))
+		return request_table[wr->opcode].traits & TRAIT_SEND
+			       ? wqe_set_destination(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+						     wr->wr.ud.remote_qkey, refusal)
+			       : refuse(refusal, -EINVAL,
+					"an SRD read or write needs both a range and an address, "
+					"which only the ibv_wr calls can give");
 	wqe->remote.address = wr->wr.rdma.remote_addr;
 	wqe->remote.key = wr->wr.rdma.rkey;
 	if (qp->service == SERVICE_XRC)
@@ -269,6 +300,8 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad
 			       qp->verbs.qp_num);
 	else if (unlikely(qp->state == IBV_QPS_RESET))
 		error = refuse(refusal, -EINVAL, "QP %u is in RESET", qp->verbs.qp_num);
+	else if (unlikely(qp->state == IBV_QPS_ERR) && qp->service == SERVICE_SRD)
+		error = refuse(refusal, -EINVAL, "SRD QP %u is in ERR", qp->verbs.qp_num);
 	while (wr && !error) {
 		error = post_one_recv(qp, wr, refusal);
 		if (likely(!error))

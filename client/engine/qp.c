@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/engine/srd.h"
+
 #define MEMBER(bit, member)                                                                        \
 	{                                                                                          \
 		(bit), offsetof(struct ibv_qp_attr, member),                                       \
@@ -41,6 +43,8 @@ enum packet_service service_of_qp_type(enum ibv_qp_type type)
 	case IBV_QPT_XRC_SEND:
 	case IBV_QPT_XRC_RECV:
 		return SERVICE_XRC;
+	case IBV_QPT_DRIVER:
+		return SERVICE_SRD;
 	default:
 		return SERVICE_RC;
 	}
@@ -108,6 +112,8 @@ void qp_flush(struct qp *qp)
 	struct qp_header *header = qp->header;
 
 	stop_requester(qp);
+	if (qp->srd)
+		srd_flush(qp);
 	while (index_get(&header->sq.cidx) != index_get(&header->sq.pidx))
 		qp_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	qp->requester.next = index_get(&header->sq.cidx);
@@ -225,6 +231,8 @@ static void reset(struct qp *qp)
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->mtu_order = __builtin_ctz(qp->engine->port_mtu);
 	qp->state = IBV_QPS_RESET;
+	if (qp->srd)
+		srd_reset(qp);
 }
 
 int qp_attach(struct qp *qp)
@@ -237,16 +245,22 @@ int qp_attach(struct qp *qp)
 		if (!qp->taken_receive)
 			return -ENOMEM;
 	}
-	reset(qp);
-	error = idmap_add(&qp->engine->qps, qp->verbs.qp_num, qp);
-	if (error)
+	error = qp->service == SERVICE_SRD ? srd_attach(qp) : 0;
+	if (!error) {
+		reset(qp);
+		error = idmap_add(&qp->engine->qps, qp->verbs.qp_num, qp);
+	}
+	if (error) {
+		srd_detach(qp);
 		free(qp->taken_receive);
+	}
 	return error;
 }
 
 void qp_detach(struct qp *qp)
 {
 	reset(qp);
+	srd_detach(qp);
 	idmap_remove(&qp->engine->qps, qp->verbs.qp_num);
 	free(qp->taken_receive);
 }
@@ -319,7 +333,7 @@ void qp_check_drained(struct qp *qp)
 			       ? qp->requester.next_link_id != 0
 			       : index_get(&qp->header->sq.cidx) != qp->requester.fresh;
 
-	if (!qp->attr.sq_draining || started)
+	if (!qp->attr.sq_draining || (qp->srd ? srd_is_sending(qp) : started))
 		return;
 	qp->attr.sq_draining = false;
 	if (qp->attr.en_sqd_async_notify)

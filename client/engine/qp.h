@@ -196,6 +196,12 @@ static inline bool qp_is_reliable(const struct qp *qp)
 	return qp->service == SERVICE_RC || qp->service == SERVICE_XRC;
 }
 
+/* Whether each request names its own destination. */
+static inline bool qp_is_addressed(const struct qp *qp)
+{
+	return qp->service == SERVICE_UD || qp->service == SERVICE_SRD;
+}
+
 /* Whether it is reliable, and its link loses packets. */
 static inline bool qp_is_windowed(const struct qp *qp)
 {

@@ -30,9 +30,7 @@ int srd_attach(struct qp *qp);
 void srd_detach(struct qp *qp);
 /* Discards the QP's sends. What it has received stays known, so that nothing is taken twice. */
 void srd_reset(struct qp *qp);
-/* Starts the sends that were posted since the last call. */
-void srd_run(struct qp *qp);
-/* Completes every send as flushed. */
+/* Completes the sends that have started as flushed, and leaves the others to the caller. */
 void srd_flush(struct qp *qp);
 /* Whether any send has started and not finished. */
 bool srd_is_sending(const struct qp *qp);

@@ -125,6 +125,10 @@ int efa_ah_add(struct ah *ah, struct refusal *refusal)
 		return 0;
 	engine_enter(&context->engine);
 	error = hold(context, ah, refusal);
+	if (!error && srd_add_ah(&context->engine, ah)) {
+		let_go(context, ah);
+		error = NO_MEMORY(refusal);
+	}
 	engine_leave(&context->engine);
 	return error;
 }
@@ -136,6 +140,7 @@ void efa_ah_remove(struct ah *ah)
 	if (!context_is_efa(ah->verbs.context))
 		return;
 	engine_enter(&context->engine);
+	srd_remove_ah(&context->engine, ah);
 	let_go(context, ah);
 	engine_leave(&context->engine);
 }
