@@ -109,12 +109,16 @@ daemon_usnicd_SOURCES = \
 	daemon/api/http.h \
 	daemon/api/inbound.c \
 	daemon/api/inbound.h \
+	daemon/api/memory_commands.c \
+	daemon/api/memory_commands.h \
 	daemon/api/monitor.c \
 	daemon/api/monitor.h \
 	daemon/api/nlctrl.c \
 	daemon/api/nlctrl.h \
 	daemon/api/nlctrl_policy.c \
 	daemon/api/nlctrl_policy.h \
+	daemon/api/queue_commands.c \
+	daemon/api/queue_commands.h \
 	daemon/api/reply.c \
 	daemon/api/reply.h \
 	daemon/api/server.c \

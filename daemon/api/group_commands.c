@@ -31,7 +31,7 @@ static void put_slots(const struct call *call, const struct vf_share *share)
 	}
 }
 
-int group_command_new(struct call *call, enum schema_object_type type)
+int command_new_group(struct call *call, enum schema_object_type type)
 {
 	const struct group_shape resources = {
 		.counts[USNIC_POOL_WQ] = call_number(call, A(WQ_COUNT)),
@@ -59,7 +59,7 @@ int group_command_new(struct call *call, enum schema_object_type type)
 	return 0;
 }
 
-int group_command_set(struct call *call, enum schema_object_type type)
+int command_set_group(struct call *call, enum schema_object_type type)
 {
 	const struct transport_spec transport = transport_of(call);
 	bool has_spec = field_find(call->request, A(FLOW_TRANSPORT)) || transport.number ||

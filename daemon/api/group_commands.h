@@ -4,7 +4,7 @@
 
 #include "daemon/api/commands.h"
 
-int group_command_new(struct call *call, enum schema_object_type type);
-int group_command_set(struct call *call, enum schema_object_type type);
+int command_new_group(struct call *call, enum schema_object_type type);
+int command_set_group(struct call *call, enum schema_object_type type);
 
 #endif
