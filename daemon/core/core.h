@@ -14,6 +14,8 @@ struct core {
 	struct idmap flows;
 	/* Where the search for a usNIC group's number begins. */
 	uint32_t group_cursor;
+	/* The latest that any of them was given. */
+	uint32_t group_generation;
 	/* Memory regions by the index in their key. */
 	struct idmap keys;
 	struct idmap links;

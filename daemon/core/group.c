@@ -104,7 +104,6 @@ int group_create(struct pd *pd, const struct group_shape *resources,
 		.kind = &group_kind,
 		.pd = pd,
 		.state = IBV_QPS_RESET,
-		.generation = 1,
 		.group = { .transport = transport->transport, .shape = *resources },
 	};
 	group_shape_grant(&qp->group.shape);
@@ -117,6 +116,7 @@ int group_create(struct pd *pd, const struct group_shape *resources,
 		qp_destroy(qp);
 		return error;
 	}
+	qp_begin_generation(qp);
 	qp_save(qp);
 	save(qp);
 	event_qp_created(qp);

@@ -177,6 +177,15 @@ def test_a_qpn_outlasts_its_flow_which_comes_back(owner):
     assert owner.create(flow_number=qpn)["lqpn"] == qpn
 
 
+def test_a_notice_cannot_be_taken_for_one_about_the_next_group_of_that_number(owner):
+    generations = []
+    for _ in range(2):
+        generations.append(owner.create(flow_number=9)["qp_generation"])
+        generations.append(owner.move(9, RESET)["qp_generation"])
+        owner.call("qp_del", lqpn=9)
+    assert len(set(generations)) == 4
+
+
 def test_a_udp_flow_keeps_its_port_until_it_is_released(owner):
     idle = open_files(owner.daemon)
     # No other test binds this address.
