@@ -39,7 +39,7 @@ BYTES = {"cm_src", "cm_dst", "cm_group", "cm_private_data"}
 TEXTS = {"cm_src_addr", "cm_dst_addr", "cm_conn_state", "cm_history"}
 TEXTS |= {"dev_name", "comm", "fw_version", "netdev_name", "way_in_reason", "flow_address"}
 GIDS = {"gid", "dgid"}
-REPEATED = {"gid_entry", "slot", "flow", "group_queue"}
+REPEATED = {"gid_entry", "slot", "flow", "group_queue", "peer"}
 
 
 class Refused(Exception):
@@ -160,7 +160,7 @@ class Client:
 
     def receive(self) -> list[Message]:
         """The messages of one datagram."""
-        data, fds, flags, _ = socket.recv_fds(self.socket, REPLY_SIZE_MAX, 8)
+        data, fds, flags, _ = socket.recv_fds(self.socket, REPLY_SIZE_MAX, 16)
         self.fds += fds
         assert data, "the daemon hung up"
         assert not flags & socket.MSG_TRUNC

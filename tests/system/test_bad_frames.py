@@ -1,7 +1,6 @@
 """A frame that should not have come is dropped and counted by its cause, and does no harm."""
 
 import json
-import socket
 import struct
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -9,7 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from support.hosts import ROCE_PORT
-from support.roce import bth, sealed
+from support.roce import Sender, bth, sealed
 from support.wait import wait_until
 
 RC_SEND, RC_WRITE, RC_READ, RC_READ_RESPONSE, RC_ACK = 0x04, 0x0A, 0x0C, 0x10, 0x11
@@ -17,36 +16,8 @@ UC_SEND, UD_SEND, RD_SEND, CNP = 0x24, 0x64, 0x44, 0x81
 PEER_QPN = 0x99
 MULTICAST_QPN = 0xFFFFFF
 CM_QKEY = 0x80010000
-UDP_SEGMENT = 103
 GREETING = b"greeting"
 HARM = b"harmful!"
-
-
-class Sender:
-    """A UDP socket on port 4791 of a host that has no daemon, and where it sends."""
-
-    def __init__(self, host, source, destination):
-        self.source, self.destination = source, destination
-        with host.entered():
-            family = socket.AF_INET6 if ":" in source else socket.AF_INET
-            self.socket = socket.socket(family, socket.SOCK_DGRAM)
-        self.socket.bind((source, ROCE_PORT))
-        self.socket.settimeout(15)
-
-    def sealed(self, frame, **options):
-        return sealed(frame, self.source, ROCE_PORT, self.destination, **options)
-
-    def send(self, *frames):
-        """Several frames, of one size, leave as one bundle."""
-        size = [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", len(frames[0])))]
-        self.socket.sendmsg(frames, size if frames[1:] else [], 0, (self.destination, ROCE_PORT))
-
-    def reply(self):
-        """The opcode, QPN, PSN and the rest of the next frame, whose ICRC must be right."""
-        frame, (_, port, *_) = self.socket.recvfrom(8192)
-        assert frame == sealed(frame[:-4], self.destination, port, self.source)
-        opcode, qpn, psn = struct.unpack_from(">BxxxII", frame)
-        return opcode, qpn, psn & 0xFFFFFF, frame[12:-4]
 
 
 def flipped(frame, index):

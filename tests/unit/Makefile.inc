@@ -22,6 +22,11 @@ tests_unit_test_core_snapshot_SOURCES = tests/unit/test_core_snapshot.c $(core_f
 tests_unit_test_core_snapshot_LDADD = $(core_test_libs)
 tests_unit_test_core_snapshot_LDFLAGS = -Wl,--wrap=pread
 
+check_PROGRAMS += tests/unit/test_core_peers
+tests_unit_test_core_peers_SOURCES = tests/unit/test_core_peers.c $(core_fixture)
+tests_unit_test_core_peers_LDADD = $(core_test_libs)
+tests_unit_test_core_peers_LDFLAGS = -Wl,--wrap=pread
+
 check_PROGRAMS += tests/unit/test_core_failures
 tests_unit_test_core_failures_SOURCES = tests/unit/test_core_failures.c $(core_fixture)
 tests_unit_test_core_failures_LDADD = $(core_test_libs)
