@@ -166,16 +166,13 @@ static inline void link_touch(struct link *link)
 	SLIST_INSERT_HEAD(&link->engine->touched, link, touched_entry);
 }
 
-/* wire_send.c. A datagram has no GRH here. The packet goes where the last reservation was. */
+/*
+ * wire_send.c. A datagram has no GRH here. The packet goes where the last reservation was. An SRD
+ * packet takes its path, and is lost if that one's socket is full, so that it holds up no other.
+ */
 bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct ring_space *space);
 void wire_commit(struct wire *wire, const struct packet *packet,
 		 const struct ibv_global_route *route);
-/*
- * The same by one of the link's paths. Neighbours on one path, for one QP and of one size leave as
- * a bundle. A path whose socket is full loses the packet, so that it holds up no other.
- */
-void wire_commit_by_path(struct wire *wire, const struct packet *packet,
-			 const struct ibv_global_route *route, uint32_t path);
 
 /* False if there is no room for a packet with that opcode and length. */
 static inline bool link_reserve(struct link *link, uint8_t opcode, uint32_t length,

@@ -203,13 +203,22 @@ static bool can_leave(const struct engine *engine, const struct roce_envelope *e
 	       gid_is_ipv4(&envelope->source) == gid_is_ipv4(&envelope->destination);
 }
 
-static void commit(struct wire *wire, const struct packet *packet,
-		   const struct ibv_global_route *route, uint8_t outlet)
+static uint8_t outlet_of(const struct wire *wire, const struct packet *packet)
+{
+	if (likely((packet->opcode & SERVICE_MASK) != SERVICE_SRD) ||
+	    wire->outlet_count == OUTLET_FIRST_PATH)
+		return OUTLET_MAIN;
+	return OUTLET_FIRST_PATH + packet->path % wire->link->path_count;
+}
+
+void wire_commit(struct wire *wire, const struct packet *packet,
+		 const struct ibv_global_route *route)
 {
 	struct engine *engine = wire->link->engine;
 	struct outbox *outbox = &wire->outbox;
 	struct bundle *bundle = &outbox->bundles[outbox->count];
 	uint32_t frame_size = roce_frame_size(packet);
+	uint8_t outlet = outlet_of(wire, packet);
 
 	*bundle = (struct bundle){
 		.envelope = { engine->gids[route->sgid_index], route->dgid,
@@ -236,21 +245,4 @@ static void commit(struct wire *wire, const struct packet *packet,
 	bundle->size += frame_size;
 	outbox->size += frame_size;
 	link_touch(wire->link);
-}
-
-void wire_commit(struct wire *wire, const struct packet *packet,
-		 const struct ibv_global_route *route)
-{
-	if (unlikely((packet->opcode & SERVICE_MASK) == SERVICE_SRD))
-		wire_commit_by_path(wire, packet, route, packet->path % wire->link->path_count);
-	else
-		commit(wire, packet, route, OUTLET_MAIN);
-}
-
-void wire_commit_by_path(struct wire *wire, const struct packet *packet,
-			 const struct ibv_global_route *route, uint32_t path)
-{
-	uint32_t outlet = OUTLET_FIRST_PATH + path;
-
-	commit(wire, packet, route, outlet < wire->outlet_count ? outlet : OUTLET_MAIN);
 }
