@@ -10,7 +10,12 @@ check_PROGRAMS += tests/interop/every_operation
 tests_interop_every_operation_LDADD = tests/system/librig.la
 
 check_PROGRAMS += tests/interop/mover
+tests_interop_mover_SOURCES = tests/interop/mover.c tests/interop/meeting.c tests/interop/meeting.h
 tests_interop_mover_LDADD = tests/system/librig.la
+
+check_PROGRAMS += tests/interop/courier
+tests_interop_courier_SOURCES = tests/interop/courier.c tests/interop/meeting.c
+tests_interop_courier_LDADD = tests/system/librig.la -lefa
 
 check_PROGRAMS += tests/interop/test_longest
 tests_interop_test_longest_LDADD = tests/system/librig.la

@@ -3,12 +3,11 @@
  *
  *     mover TIMEOUT MIB -p PORT [HOST]
  */
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/system/rig/rig.h"
+#include "tests/interop/meeting.h"
 
 /* A round has so many messages of each kind, each in a cell of its own. */
 #define CELL (256 * KIB)
@@ -25,8 +24,7 @@ static const enum ibv_wr_opcode opcodes[KINDS] = { IBV_WR_SEND, IBV_WR_RDMA_WRIT
 
 static struct path path;
 static uint64_t goal;
-static struct sockaddr_in meeting = { .sin_family = AF_INET };
-static bool is_client;
+static struct meeting meeting;
 
 static enum ibv_wr_opcode opcode_of(size_t cell)
 {
@@ -65,30 +63,21 @@ static void check_cell(const struct endpoint *self, uint64_t round, size_t cell,
 static void write_cells(const struct endpoint *self, uint64_t round, const size_t *lengths)
 {
 	for (size_t cell = 0; cell < CELLS; cell++)
-		if ((opcode_of(cell) == IBV_WR_RDMA_READ) != is_client)
+		if ((opcode_of(cell) == IBV_WR_RDMA_READ) != meeting.is_client)
 			write_cell(self, round, cell, lengths[cell]);
 }
 
 static void check_cells(const struct endpoint *self, uint64_t round, const size_t *lengths)
 {
 	for (size_t cell = 0; cell < CELLS; cell++)
-		if ((opcode_of(cell) == IBV_WR_RDMA_READ) == is_client)
+		if ((opcode_of(cell) == IBV_WR_RDMA_READ) == meeting.is_client)
 			check_cell(self, round, cell, lengths[cell]);
 }
 
-/* Sleeps, since two sides that spin on a busy machine pay a time slice for each round trip. */
 static struct ibv_wc await(struct ibv_cq *cq, uint64_t wr_id)
 {
-	struct ibv_wc wc = { 0 };
-	bool armed = false;
+	struct ibv_wc wc = sleep_for_completion(cq);
 
-	while (!ibv_poll_cq(cq, 1, &wc)) {
-		if (armed)
-			next_cq_event(cq->channel);
-		else
-			assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
-		armed = !armed;
-	}
 	assert_int_equal(wc.status, IBV_WC_SUCCESS);
 	assert_int_equal(wc.wr_id, wr_id);
 	return wc;
@@ -122,26 +111,6 @@ static void serve(const struct endpoint *self, uint64_t round, const size_t *len
 	check_cells(self, round, lengths);
 }
 
-static int call_or_answer(void)
-{
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-	int accepted;
-
-	if (fd < 0)
-		abort();
-	if (is_client) {
-		assert_return_code(connect(fd, (struct sockaddr *)&meeting, sizeof(meeting)),
-				   errno);
-		return fd;
-	}
-	assert_return_code(bind(fd, (struct sockaddr *)&meeting, sizeof(meeting)), errno);
-	assert_return_code(listen(fd, 1), errno);
-	accepted = accept(fd, NULL, NULL);
-	assert_return_code(accepted, errno);
-	close(fd);
-	return accepted;
-}
-
 static void every_byte_arrives(void **state)
 {
 	struct node *node = open_node();
@@ -150,7 +119,7 @@ static void every_byte_arrives(void **state)
 				     .send_cq = make_cq(node, 2 * CELLS, channel),
 				     .channel = channel };
 	struct endpoint *self = make_endpoint(node, &shape);
-	int fd = call_or_answer();
+	int fd = meeting_join(&meeting);
 	uint64_t moved = 0;
 	uint64_t seed = 1;
 	int64_t start;
@@ -169,7 +138,7 @@ static void every_byte_arrives(void **state)
 			lengths[cell] = next_random(&seed) % CELL;
 			moved += lengths[cell];
 		}
-		(is_client ? ask : serve)(self, round, lengths);
+		(meeting.is_client ? ask : serve)(self, round, lengths);
 	}
 	meet(fd);
 	close(fd);
@@ -180,14 +149,12 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = { rig_test(every_byte_arrives) };
 
-	is_client = argc == 6;
-	if (is_client ? inet_pton(AF_INET, argv[5], &meeting.sin_addr) != 1 : argc != 5) {
+	if (argc < 3 || !meeting_parse(argc - 3, argv + 3, &meeting)) {
 		fputs("usage: mover TIMEOUT MIB -p PORT [HOST]\n", stderr);
 		return EXIT_FAILURE;
 	}
 	path = default_path;
 	path.timeout = strtoul(argv[1], NULL, 10);
 	goal = strtoul(argv[2], NULL, 10) * MIB;
-	meeting.sin_port = htons(strtoul(argv[4], NULL, 10));
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
