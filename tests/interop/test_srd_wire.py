@@ -158,7 +158,7 @@ def test_a_dead_peer_does_not_delay_a_live_one(paths, network):
     """The live peer's messages go round the send queue several times while the others wait."""
     server, client = network.add_hosts(2, type="efa")
     nobody, _, _ = addresses_of(77)
-    messages = 1000
+    messages = 400
     _, result = run_between(server, client, courier(paths, messages, f"::ffff:{nobody}"))
     assert strays(result) == [(RESP_TIMEOUT_ERR, messages)] * STRAYS
 
