@@ -14,7 +14,7 @@ from statistics import median
 
 from support import Daemon, Paths, Processes
 
-from . import bus
+from . import bus, loss
 from .measures import Load, Measure, Testbed, Unit
 from .rows import CONTENDERS, ROWS, Row
 
@@ -23,7 +23,7 @@ Samples = dict[tuple[Measure, Load], list[float]]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench BENCH_ARGS=", description=__doc__)
-    known = [*(row.name for row in ROWS), "dbus"]
+    known = [*(row.name for row in ROWS), *(row.name for row in loss.ROWS), "dbus"]
     names = ", ".join(known)
     parser.add_argument("rows", nargs="*", default=["*"], help=f"names or patterns: {names}")
     parser.add_argument("--rounds", type=int, default=5)
@@ -90,9 +90,10 @@ def report(rows: list[Row], samples: Samples) -> bool:
 def main() -> int:
     arguments = parse_arguments()
     rows = [row for row in ROWS if any(fnmatchcase(row.name, p) for p in arguments.rows)]
-    if os.geteuid() != 0 and any(row.needs_root for row in rows):
+    lossy = [row for row in loss.ROWS if any(fnmatchcase(row.name, p) for p in arguments.rows)]
+    if os.geteuid() != 0 and (lossy or any(row.needs_root for row in rows)):
         print("The wire rows are left out: making their namespaces needs root.", file=sys.stderr)
-        rows = [row for row in rows if not row.needs_root]
+        rows, lossy = [row for row in rows if not row.needs_root], []
     contenders = arguments.only or list(CONTENDERS)
     paths = Paths.from_environment()
     with closing(Daemon(paths)) as daemon, closing(Processes()) as processes:
@@ -101,6 +102,8 @@ def main() -> int:
         testbed = Testbed(paths, daemon, processes, (arguments.cpus[0], arguments.cpus[1]))
         samples = measure(testbed, rows, contenders, arguments.rounds)
     all_met = not rows or report(rows, samples)
+    if "usnic" in contenders and lossy:
+        all_met &= loss.report(testbed, lossy, arguments.rounds)
     if "usnic" in contenders and any(fnmatchcase("dbus", p) for p in arguments.rows):
         bus.report(paths, arguments.rounds)
     return 0 if all_met else 1

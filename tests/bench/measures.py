@@ -33,6 +33,10 @@ class Wire:
 
     mtu: int
     way_in: str | None = None
+    device_type: str = "roce"
+    offloads: bool = True
+    # The percentage lost each way. 0 passes the same rule as any other, and None passes none.
+    loss: float | None = None
 
     @property
     def path_mtu(self) -> int:
@@ -49,7 +53,20 @@ class Testbed:
     @contextmanager
     def hosts(self, wire: Wire) -> Iterator[list[Host]]:
         with closing(Network(self.paths)) as network:
-            yield network.add_hosts(2, mtu=wire.mtu, daemon=bool(wire.way_in), steering=wire.way_in)
+            hosts = network.add_hosts(
+                2,
+                mtu=wire.mtu,
+                offloads=wire.offloads,
+                daemon=bool(wire.way_in),
+                steering=wire.way_in,
+                type=wire.device_type,
+            )
+            if wire.loss is not None:
+                for host in hosts:
+                    host.lose(wire.loss)
+            yield hosts
+            if wire.loss and not all(host.dropped() for host in hosts):
+                raise ValueError("a lossy wire lost nothing")
 
     def pinned(self, side: int, command: Sequence[Word]) -> list[Word]:
         return ["taskset", "-c", self.cpus[side], *command]
