@@ -13,6 +13,7 @@ enum {
 	RUNS_PER_WINDOW = 4,
 	/* A packet that never arrives, although others do, is probably too large for the route. */
 	ATTEMPTS_MAX = 64,
+	PROBES_PER_PAUSE = 3,
 };
 
 static uint32_t gid_size(const struct link *link, uint8_t opcode)
@@ -38,7 +39,8 @@ void srd_commit(const struct qp *qp, const struct srd_outgoing *out, const struc
 {
 	struct link *link = out->link;
 	uint32_t gid = gid_size(link, out->opcode);
-	bool spread = srd_is_request(out->opcode) || out->opcode == SRD_READ_RESPONSE;
+	bool spread = srd_is_request(out->opcode) ||
+		      (out->opcode == SRD_READ_RESPONSE && !header->attempt);
 	const struct packet packet = {
 		.opcode = out->opcode,
 		.qpn = to->qpn,
@@ -288,7 +290,9 @@ enum turn srd_take_turn(struct sender *sender)
 
 void srd_send_probe(struct srd_peer *peer, uint64_t now)
 {
-	peer->paths.for_acks = (peer->paths.for_acks + 1) % peer->paths.count;
+	/* Not in step with the probes' own paths, or only a few pairs would ever be tried. */
+	if (peer->probes % PROBES_PER_PAUSE)
+		peer->paths.for_acks = (peer->paths.for_acks + 1) % peer->paths.count;
 	if (peer->state != SRD_ESTABLISHED) {
 		(void)send_open(peer, now);
 		return;

@@ -12,7 +12,7 @@ enum {
 };
 
 enum {
-	/* The packets over which loss is measured; a cut starts it afresh with some to the good. */
+	/* The packets over which loss is measured, and as how many the time before a cut counts. */
 	LOSS_MEMORY = 1024,
 	LOSS_CREDIT = 128,
 	/* One packet in so many: too much to grow on, and too much to bear. */
@@ -65,7 +65,7 @@ void srd_window_sample(struct srd_window *window, uint64_t rtt)
 
 static bool loses_one_in(const struct srd_window *window, uint32_t packets)
 {
-	return window->round.lost && window->lost * packets > window->arrived + window->lost;
+	return window->lost * packets > window->arrived + window->lost;
 }
 
 static uint32_t share_to_keep(const struct srd_window *window)
@@ -73,7 +73,7 @@ static uint32_t share_to_keep(const struct srd_window *window)
 	const struct srd_round *round = &window->round;
 	uint64_t queue = round->least_rtt - MIN(round->least_rtt, window->least_rtt);
 
-	if (loses_one_in(window, LOSS_HEAVY))
+	if (round->lost && loses_one_in(window, LOSS_HEAVY))
 		return KEEP_SEVERE;
 	if (round->marked || queue > MAX(QUEUE_STANDING, window->least_rtt) ||
 	    (round->lost && queue > MAX(QUEUE_WITH_LOSS, window->least_rtt / 4)))
@@ -91,8 +91,8 @@ static void cut(struct srd_window *window, uint32_t keep)
 	window->size = MAX(window->size / KEEP_ALL * keep, least);
 	window->threshold = window->size;
 	window->calm_rounds = 0;
+	window->lost = keep == KEEP_SEVERE ? LOSS_CREDIT / LOSS_HEAVY : 0;
 	window->arrived = LOSS_CREDIT;
-	window->lost = 0;
 }
 
 static void grow(struct srd_window *window)
