@@ -77,6 +77,14 @@ check_PROGRAMS += tests/unit/test_engine_rc
 tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c $(engine_fixture)
 tests_unit_test_engine_rc_LDADD = $(engine_test_libs)
 
+srd_fixture = tests/unit/srd_network.c tests/unit/srd_network.h $(engine_fixture)
+
+check_PROGRAMS += tests/unit/test_srd_model tests/unit/test_srd_errors
+tests_unit_test_srd_model_SOURCES = tests/unit/test_srd_model.c $(srd_fixture)
+tests_unit_test_srd_model_LDADD = $(engine_test_libs)
+tests_unit_test_srd_errors_SOURCES = tests/unit/test_srd_errors.c $(srd_fixture)
+tests_unit_test_srd_errors_LDADD = $(engine_test_libs)
+
 check_PROGRAMS += tests/unit/test_roce tests/unit/test_roce_captures
 tests_unit_test_roce_LDADD = proto/libproto.la $(CMOCKA_LIBS)
 tests_unit_test_roce_captures_CPPFLAGS = $(AM_CPPFLAGS) -DDATA_DIR='"$(abs_top_srcdir)/tests/data"'

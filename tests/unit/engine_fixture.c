@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "proto/srd.h"
+
 enum {
 	LINK_ID = 7,
 	XRCDN = 5,
@@ -111,7 +113,8 @@ static void init_qp(struct host *host, enum ibv_qp_type type, bool shared)
 	qp->attr.cap.max_recv_wr = qp->recv_cq && !qp->srq ? HOST_DEPTH : 0;
 	qp_capacity_grant(&qp->attr.cap);
 	qp->layout = qp_layout_of(&qp->attr.cap);
-	qp->header = zeroed(ring_end(&qp->layout.rq));
+	qp->header = zeroed(type == IBV_QPT_DRIVER ? srd_region_size(&qp->layout)
+						   : ring_end(&qp->layout.rq));
 	assert_int_equal(qp_attach(qp), 0);
 }
 
