@@ -9,6 +9,7 @@ import pytest
 
 from support import wait_until
 from support.bus import NAME, OBJECT_MANAGER, PATH, PROPERTIES, Bus, Listener
+from support.groups import Owner, bound
 from support.netlink import Context
 from support.paths import SOURCE_DIR
 
@@ -62,10 +63,18 @@ def test_a_qp_has_the_fields_that_usnicctl_shows(bus, daemon, context):
     path = f"{PATH}/qp/{qp_in_init(context)}"
     (shown,) = daemon.json("-d", "res", "show", "qp")
     # On the bus an empty list is left out, like any field that does not apply.
-    assert shown.pop("groups") == shown.pop("peers") == []
+    assert shown.pop("groups") == shown.pop("peers") == shown.pop("queues") == []
     assert bus.properties(path) == camel_case(shown)
     assert bus.busctl("get-property", NAME, path, f"{NAME}.Qp", "State").stdout == 's "INIT"\n'
     assert re.search(r'\.State +property +s +"INIT"', bus.busctl("introspect", NAME, path).stdout)
+
+
+def test_so_has_a_usnic_group(bus, daemon):
+    with closing(Owner(daemon)) as owner, bound() as udp:
+        path = f"{PATH}/qp/{owner.create(udp, intr_count=1)['lqpn']}"
+        (shown,) = daemon.json("-d", "res", "show", "qp")
+        assert (shown["transport"], len(shown["queues"])) == ("udp", 4)
+        assert bus.properties(path) == camel_case({k: v for k, v in shown.items() if v != []})
 
 
 def test_every_object_is_at_its_path_with_the_types_that_it_declares(bus, context):

@@ -7,10 +7,12 @@ import resource
 import socket
 import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from support import metrics
 from support.groups import (
     ERR,
     INIT,
@@ -349,9 +351,18 @@ def test_groups_show_like_other_qps(owner):
     assert sum(slot.get("lqpn") == qpn for slot in vf["slots"]) == 5
     assert len(vf["slots"]) == 256 + 256 + 512 + 16
     assert "transport udp" in daemon.ctl("-d", "qp", "show", "lqpn", qpn).stdout
+    samples = metrics.parse(daemon.ctl("metrics").stdout)
+    gauges = [samples[metrics.series(f"usnic_{kind}", device="usnic0")] for kind in ("qps", "flows")]
+    assert gauges == [2, 3]
 
     owner.move(qpn, RESET)
     wait_until(lambda: monitor.stdout.count("number 600") == 2, "the flow to come and go")
+
+
+def test_the_owner_is_a_process_and_not_its_thread(daemon):
+    with ThreadPoolExecutor() as pool, closing(pool.submit(Owner, daemon).result()) as owner:
+        qpn = pool.submit(owner.create).result()["lqpn"]
+        assert owner.look(qpn)["pid"] == os.getpid()
 
 
 KILLED = """

@@ -17,6 +17,10 @@ check_PROGRAMS += tests/unit/test_core_shared
 tests_unit_test_core_shared_SOURCES = tests/unit/test_core_shared.c $(core_fixture)
 tests_unit_test_core_shared_LDADD = $(core_test_libs)
 
+check_PROGRAMS += tests/unit/test_core_groups
+tests_unit_test_core_groups_SOURCES = tests/unit/test_core_groups.c $(core_fixture)
+tests_unit_test_core_groups_LDADD = $(core_test_libs)
+
 check_PROGRAMS += tests/unit/test_core_snapshot
 tests_unit_test_core_snapshot_SOURCES = tests/unit/test_core_snapshot.c $(core_fixture)
 tests_unit_test_core_snapshot_LDADD = $(core_test_libs)

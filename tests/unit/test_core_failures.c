@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "daemon/core/group.h"
 #include "tests/unit/core_fixture.h"
 
 enum {
@@ -141,6 +142,7 @@ static uint64_t fingerprint(struct fixture *f)
 		reserved--;
 	mix(&hash, reserved);
 	mix(&hash, f->core.flows.count);
+	mix(&hash, f->core.group_cursor);
 	mix(&hash, f->core.keys.count);
 	mix(&hash, f->core.links.count);
 	TAILQ_FOREACH(object, &f->core.trackers[SCHEMA_CTX].by_age, by_age)
@@ -322,6 +324,50 @@ static int attempt_fatal(struct fixture *f)
 	return qp_fail(oldest_qp(f), &f->refusal);
 }
 
+static int attempt_group(struct fixture *f, const struct transport_spec *transport)
+{
+	const struct group_shape shape = { .counts = { 2, 2, 2, 1 } };
+	struct qp *qp;
+
+	return group_create(f->pd, &shape, transport, &qp, &f->refusal);
+}
+
+static int attempt_roce_group(struct fixture *f)
+{
+	return attempt_group(f, &(struct transport_spec){ USNIC_TRANSPORT_ROCE, .socket = -1 });
+}
+
+static int attempt_udp_group(struct fixture *f)
+{
+	const struct sockaddr_in address = { AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	struct transport_spec spec = { USNIC_TRANSPORT_UDP,
+				       .socket = socket(AF_INET, SOCK_DGRAM, 0) };
+	int error;
+
+	assert_int_equal(bind(spec.socket, (const struct sockaddr *)&address, sizeof(address)), 0);
+	error = attempt_group(f, &spec);
+	close(spec.socket);
+	return error;
+}
+
+static void prepare_released_group(struct fixture *f)
+{
+	bool fatal;
+
+	assert_int_equal(attempt_roce_group(f), 0);
+	assert_int_equal(group_move(oldest_qp(f), IBV_QPS_INIT, NULL, &fatal, NULL), 0);
+	assert_int_equal(group_move(oldest_qp(f), IBV_QPS_RESET, NULL, &fatal, NULL), 0);
+}
+
+/* The group's own flow returns, and a further one follows it. */
+static int attempt_two_flows(struct fixture *f)
+{
+	const struct transport_spec spec = { USNIC_TRANSPORT_ROCE, .socket = -1 };
+	bool fatal;
+
+	return group_move(oldest_qp(f), IBV_QPS_INIT, &spec, &fatal, &f->refusal);
+}
+
 #define CREATION(name, ...)                                                                        \
 	{                                                                                          \
 		name, test_every_step, NULL, NULL, &(struct creation)                              \
@@ -341,6 +387,9 @@ int main(void)
 		CREATION("cq", attempt_cq, 6, prepare_cq),
 		CREATION("qp_on_a_new_vf", attempt_qp, 11, NULL),
 		CREATION("qp_on_a_shared_vf", attempt_qp, 7, prepare_shared_vf),
+		CREATION("roce_group", attempt_roce_group, 9, NULL),
+		CREATION("udp_group", attempt_udp_group, 10, NULL),
+		CREATION("flows", attempt_two_flows, 4, prepare_released_group),
 		CREATION("srq", attempt_srq, 6, NULL),
 		CREATION("xrcd", attempt_xrcd, 5, NULL),
 		CREATION("link", attempt_link, 14, prepare_pair),
