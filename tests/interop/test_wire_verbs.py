@@ -4,8 +4,8 @@ import pytest
 
 from support.cmocka import parse_cases
 
-PROGRAMS = """atomics builders events flush multicast protection rc rc_retry ud unreliable windows
-xrc""".split()
+PROGRAMS = """atomics builders events flush group_traffic multicast protection rc rc_retry ud
+unreliable windows xrc""".split()
 
 
 @pytest.mark.timeout(130)
@@ -15,6 +15,7 @@ def test_cases(network, paths, way_in, family, program):
     near, far = network.add_hosts(2, steering=way_in)
     env = {
         "CMOCKA_MESSAGE_OUTPUT": "stdout",
+        "LD_LIBRARY_PATH": paths.libdir,
         "USNIC_TEST_FAR_NAMESPACE": f"/proc/{far.pid}/ns/net",
         "USNIC_TEST_FAR_RUNTIME_DIR": far.daemon.runtime_dir,
         "USNIC_TEST_OVER_IPV6": 1 if family == 6 else None,

@@ -55,7 +55,8 @@ def run_program(request: pytest.FixtureRequest, paths: Paths, processes: Process
     command: list[str | Path] = [paths.built(str(source.with_suffix("")))]
     if source.parent.name != "unit":
         command = [paths.usnicctl, "run", "--private", "--", *command]
-    process = processes.popen(*command, merge_stderr=True, env={"CMOCKA_MESSAGE_OUTPUT": "stdout"})
+    env = {"CMOCKA_MESSAGE_OUTPUT": "stdout", "LD_LIBRARY_PATH": str(paths.libdir)}
+    process = processes.popen(*command, merge_stderr=True, env=env)
     try:
         result = process.wait(TIMEOUT, check=False)
     finally:

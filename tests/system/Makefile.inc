@@ -111,3 +111,17 @@ tests_system_libusnic_client_LDADD = client/lib/libusnic.la
 
 check_PROGRAMS += tests/system/test_view_calls
 tests_system_test_view_calls_LDADD = $(CMOCKA_LIBS)
+
+check_LTLIBRARIES += tests/system/libriggroups.la
+tests_system_libriggroups_la_SOURCES = tests/system/rig/groups.c tests/system/rig/groups.h
+tests_system_libriggroups_la_LIBADD = tests/system/librig.la client/lib/libusnic.la
+
+# With no wrapper script, so that LD_LIBRARY_PATH can give them the installed library.
+check_PROGRAMS += tests/system/group_holder tests/system/test_group_api \
+	tests/system/test_group_traffic
+tests_system_group_holder_LDADD = tests/system/libriggroups.la
+tests_system_group_holder_LDFLAGS = -no-install
+tests_system_test_group_api_LDADD = tests/system/libriggroups.la
+tests_system_test_group_api_LDFLAGS = -no-install
+tests_system_test_group_traffic_LDADD = tests/system/libriggroups.la
+tests_system_test_group_traffic_LDFLAGS = -no-install

@@ -44,12 +44,13 @@ static int enter(int namespace)
 	return left;
 }
 
-static struct ibv_context *open_the_device(void)
+static void *open_the_device(void *unused)
 {
 	int count = 0;
 	struct ibv_device **devices = ibv_get_device_list(&count);
 	struct ibv_context *context;
 
+	(void)unused;
 	assert_non_null(devices);
 	assert_int_equal(count, 1);
 	context = ibv_open_device(devices[0]);
@@ -57,27 +58,36 @@ static struct ibv_context *open_the_device(void)
 	return context;
 }
 
-struct ibv_context *open_on_next_host(void)
+bool next_host_is_far(void)
+{
+	far_is_next = !far_is_next;
+	return !far_is_next && !confined;
+}
+
+void *run_on_host(bool far, void *(*body)(void *), void *argument)
 {
 	const char *far_namespace = getenv("USNIC_TEST_FAR_NAMESPACE");
 	const char *far_dir = getenv("USNIC_TEST_FAR_RUNTIME_DIR");
 	const char *near_dir = getenv(runtime_dir);
-	const bool far = far_is_next && !confined;
-	struct ibv_context *context;
+	void *result;
 	int namespace;
 	char *saved;
 
-	far_is_next = !far_is_next;
 	if (!far || !far_namespace || !far_dir || !near_dir)
-		return open_the_device();
+		return body(argument);
 	saved = scratch(strlen(near_dir) + 1);
 	memcpy(saved, near_dir, strlen(near_dir) + 1);
 
 	namespace = enter(open(far_namespace, O_RDONLY | O_CLOEXEC));
 	setenv(runtime_dir, far_dir, true);
-	context = open_the_device();
+	result = body(argument);
 	setenv(runtime_dir, saved, true);
 	namespace = enter(namespace);
 	close_fd(&namespace);
-	return context;
+	return result;
+}
+
+struct ibv_context *open_on_next_host(void)
+{
+	return run_on_host(next_host_is_far(), open_the_device, NULL);
 }

@@ -87,6 +87,9 @@ void check_refusal(int error, int expected, const char *call, const char *cause,
 int stay_on_one_host(void **state);
 /* A case starts on the near host, and a child on the far one. */
 void restart_hosts(bool in_child);
+bool next_host_is_far(void);
+/* Returns what @body does. With one host, both are that one. */
+void *run_on_host(bool far, void *(*body)(void *), void *argument);
 struct ibv_context *open_on_next_host(void);
 
 /* objects.c: verbs objects, and connecting them */
