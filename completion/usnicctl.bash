@@ -162,6 +162,7 @@ _usnicctl() {
 	done
 
 	if [[ $current == -* ]]; then
+		[[ $top == ping ]] && help=$("$program" help ping)
 		_usnicctl_offer_lines < <(_usnicctl_options "$help")
 	elif [[ ${#words[@]} -eq 0 || ($top == help && ${#words[@]} -eq 1) ]]; then
 		_usnicctl_offer_lines <<<"$tops"

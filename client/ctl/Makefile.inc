@@ -1,7 +1,7 @@
 bin_PROGRAMS += client/ctl/usnicctl
 client_ctl_usnicctl_CPPFLAGS = $(AM_CPPFLAGS) $(JSON_C_CFLAGS) \
 	-DBINDIR='"$(bindir)"' -DSBINDIR='"$(sbindir)"' -DLIBDIR='"$(libdir)"'
-client_ctl_usnicctl_LDADD = client/lib/libcontrol.la $(JSON_C_LIBS)
+client_ctl_usnicctl_LDADD = client/lib/libapi.la $(JSON_C_LIBS)
 client_ctl_usnicctl_SOURCES = \
 	client/ctl/change.c \
 	client/ctl/change.h \
@@ -22,6 +22,19 @@ client_ctl_usnicctl_SOURCES = \
 	client/ctl/output.h \
 	client/ctl/output_json.c \
 	client/ctl/output_text.c \
+	client/ctl/ping/echo.c \
+	client/ctl/ping/endpoint.c \
+	client/ctl/ping/endpoint.h \
+	client/ctl/ping/options.c \
+	client/ctl/ping/options.h \
+	client/ctl/ping/ping.c \
+	client/ctl/ping/ping.h \
+	client/ctl/ping/probe.c \
+	client/ctl/ping/report.c \
+	client/ctl/ping/report.h \
+	client/ctl/ping/route.c \
+	client/ctl/ping/route.h \
+	client/ctl/ping/session.h \
 	client/ctl/run.c \
 	client/ctl/run.h \
 	client/ctl/show.c \

@@ -8,6 +8,7 @@
 
 #include "client/ctl/change.h"
 #include "client/ctl/command.h"
+#include "client/ctl/ping/ping.h"
 #include "client/ctl/run.h"
 #include "client/ctl/show.h"
 #include "client/ctl/watch.h"
@@ -90,6 +91,8 @@ static const struct command top_commands[] = {
 	  .summary = "Show events as they happen", .execute = monitor_events },
 	{ .name = "metrics", .usage = "", .summary = "Print the metrics for Prometheus",
 	  .execute = show_metrics },
+	{ .name = "ping", .usage = PING_USAGE, .summary = "Time UDP datagrams to an echo, or be one",
+	  .execute = ping_execute, .own_options = true },
 	{ 0 },
 };
 /* clang-format on */

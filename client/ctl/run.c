@@ -207,6 +207,15 @@ static int select_device(struct lease *lease, const struct run_options *options,
 	return error ? error : environment_set(RUNTIME_DEVICE_VARIABLE, selection.name, refusal);
 }
 
+int run_select_device(struct lease *lease, const char *netdev, struct refusal *refusal)
+{
+	const struct run_options options = { .type = netdev ? NULL : "roce",
+					     .type_number = USNIC_DEVICE_ROCE,
+					     .netdev = netdev };
+
+	return select_device(lease, &options, refusal);
+}
+
 static int prepare(struct lease *lease, const struct run_options *options, struct refusal *refusal)
 {
 	char library[PATH_MAX], view[PATH_MAX];

@@ -39,7 +39,7 @@ def long_options(text):
 
 
 def test_every_option_is_offered(complete, processes):
-    for command in "usnicd", "usnicctl", "usnicctl run":
+    for command in "usnicd", "usnicctl", "usnicctl run", "usnicctl ping":
         listed = long_options(processes.run(*command.split(), "--help").stdout)
         assert complete(f"{command} -") == listed != set()
 
@@ -79,12 +79,15 @@ def test_every_key_is_offered(complete, processes):
         ("usnicctl qp pid 7 lq", "lqpn"),
         ("usnicctl qp fail ", "dev lqpn"),
         ("usnicctl res show fl", "flow"),
-        ("usnicctl dev add usnic1 type ", "roce"),
+        ("usnicctl dev add usnic1 type ", "roce efa"),
         ("usnicctl dev delete ", ""),
         ("usnicctl stat cgroup cg", "cgroup cgroupn"),
         ("usnicctl dump ", "schema"),
         ("usnicctl monitor qp c", "cm_id cq ctx"),
         ("usnicctl metrics ", ""),
+        ("usnicctl ping --l", "--listen"),
+        ("usnicctl ping 192.0.2.1 : 7 count 3 in", "interval"),
+        ("usnicctl ping 192.0.2.1 : 7 count ", ""),
         ("usnicctl run --type ", "roce efa iwarp"),
         ("usnicctl run --type=e", "efa"),
         ("usnicctl run --netdev lo", "lo"),
