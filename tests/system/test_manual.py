@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support import genl, help
+from support.paths import SOURCE_DIR
 
 
 @pytest.fixture(autouse=True)
@@ -13,9 +14,21 @@ def no_preload(environment, monkeypatch):
     monkeypatch.delenv("LD_PRELOAD", raising=False)
 
 
+@pytest.fixture(scope="module")
+def rendered():
+    """By file: many names lead to one page."""
+    return {}
+
+
 @pytest.fixture
-def render(paths, processes):
+def render(paths, processes, rendered):
     def run(name):
+        found = processes.run("man", "-w", name, env={"MANPATH": paths.mandir, "MANOPT": None})
+        if found.stdout not in rendered:
+            rendered[found.stdout] = format_page(name)
+        return rendered[found.stdout]
+
+    def format_page(name):
         result = processes.run(
             *("man", "--warnings=w", "--no-hyphenation", "--no-justification", "-E", "ascii", name),
             env={"MANPATH": paths.mandir, "MANWIDTH": 80, "MANROFFSEQ": "", "MANOPT": None},
@@ -61,7 +74,8 @@ def test_usnicd_has_the_options_of_its_page(processes, render):
 
 def test_usnicctl_has_the_options_of_its_page(processes, render):
     listed = help.options(processes.run("usnicctl", "--help").stdout)
-    listed |= help.options(processes.run("usnicctl", "run", "--help").stdout)
+    for command in "run", "ping":
+        listed |= help.options(processes.run("usnicctl", command, "--help").stdout)
     page = render("usnicctl")
     assert {"-j", "--private"} <= listed <= option_entries(page)
     assert set(re.findall(r"--\w[\w-]*", page)) <= listed
@@ -76,9 +90,35 @@ def test_every_command_of_usnicctl_is_described(processes, render):
         assert set(re.findall(r"[a-z_]+", usage)) <= set(re.findall(r"\w+", page)), command
 
 
-def test_every_call_of_libusnic_has_a_page(paths, render):
-    (header,) = paths.stage.rglob("usnic/usnic.h")
-    calls = re.findall(r"\b(usnic_\w+)\(", header.read_text())
-    assert "usnic_open" in calls
-    for call in calls:
-        assert f"{call}()" in described(render(call))
+@pytest.fixture
+def header(paths):
+    """Without its comments."""
+    (installed,) = paths.stage.rglob("usnic/usnic.h")
+    return re.sub(r"/\*.*?\*/", "", installed.read_text(), flags=re.S)
+
+
+def squeezed(text):
+    return "".join(text.split())
+
+
+def test_the_header_the_exports_and_the_pages_have_the_same_calls(paths, processes, header):
+    declared = set(re.findall(r"\b(usnic_\w+)\(", header))
+    assert {"usnic_open", "usnic_poll"} <= declared
+    script = (SOURCE_DIR / "client/lib/libusnic.map").read_text()
+    assert set(re.findall(r"(usnic_\w+);", script)) == declared
+    symbols = processes.run("nm", "-D", "--defined-only", paths.libdir / "libusnic.so").stdout
+    assert set(re.findall(r" T (\w+)@@USNIC_", symbols)) == declared
+    assert {page.stem for page in paths.mandir.glob("man3/usnic_*")} == declared
+
+
+def test_the_pages_say_what_the_header_does(header, render):
+    pages = ""
+    for prototype, call in re.findall(r"^(\w[\w *]*\b(usnic_\w+)\([^;]*;)", header, re.M):
+        page = render(call)
+        assert squeezed(prototype) in squeezed(page)
+        assert f"{call}()" in described(page)
+        pages += page
+    for structure in re.findall(r"^struct \w+ \{.*?\};", header, re.M | re.S):
+        assert squeezed(structure) in squeezed(pages)
+    constants = set(re.findall(r"\bUSNIC_\w+", header)) - {"USNIC_USNIC_H"}
+    assert "USNIC_GROUP_RTS" in constants and constants <= set(re.findall(r"\w+", pages))
