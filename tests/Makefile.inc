@@ -34,9 +34,13 @@ check-local: $(check_PROGRAMS) stage
 interop: $(check_PROGRAMS) stage
 	@cd $(srcdir) && $(pytest) --dist loadgroup tests/interop $(PYTEST_ARGS)
 
-check_PROGRAMS += tests/bench/limits tests/bench/udp
+check_PROGRAMS += tests/bench/datagrams tests/bench/limits tests/bench/udp
+tests_bench_datagrams_LDADD = client/lib/libapi.la
 
-bench: tests/bench/limits$(EXEEXT) tests/bench/udp$(EXEEXT) stage
+# Not prerequisites: `all` runs a make of its own, which would build the libraries at the same time.
+bench: stage
+	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/datagrams$(EXEEXT) tests/bench/limits$(EXEEXT) \
+		tests/bench/udp$(EXEEXT)
 	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)
 
 demo: stage

@@ -72,7 +72,8 @@ def report(rows: list[Row], samples: Samples) -> bool:
         ours, *others = series
         ratios = [median(ours) / median(other) if ours and other else None for other in others]
         verdict = ""
-        if row.target is not None and (ratio := ratios[0]) is not None:
+        ratio = ratios[CONTENDERS.index(row.rival) - 1]
+        if row.target is not None and ratio is not None:
             lower_is_better = row.load.unit is Unit.LATENCY
             met = ratio <= row.target if lower_is_better else ratio >= row.target
             verdict = f"{'<=' if lower_is_better else '>='} {row.target} "

@@ -182,3 +182,30 @@ class BareUdp:
             result = client.popen(*testbed.pinned(1, command), server.ipv4).wait(TIMEOUT)
             listener.wait()
         return float(result.stdout.split()[0])
+
+
+@dataclass(frozen=True)
+class Datagrams:
+    """From datagrams.c, whose mode is "group" or "plain": over loopback, or on a wire."""
+
+    mode: str
+    wire: Wire | None = None
+
+    def take(self, testbed: Testbed, load: Load) -> float:
+        if not self.wire:
+            return self._between(testbed, load, [(testbed.daemon, "127.0.0.1")] * 2)
+        with testbed.hosts(self.wire) as hosts:
+            return self._between(testbed, load, [(host.daemon, host.ipv4) for host in hosts])
+
+    def _between(self, testbed: Testbed, load: Load, ends: list[tuple[Daemon, str]]) -> float:
+        def start(side: int, *receiver: str) -> Process:
+            daemon, address = ends[side]
+            command: list[Word] = [testbed.paths.built("tests/bench/datagrams"), self.mode]
+            command += [load.size, load.iterations, address, *receiver]
+            pinned = testbed.pinned(side, command)
+            return testbed.processes.popen(*pinned, user=daemon.user, env=daemon.env)
+
+        receiver = start(0)
+        receiver.wait_for_output("listening")
+        start(1, receiver.stdout.split()[0]).wait(TIMEOUT)
+        return float(receiver.wait().stdout.split()[-2])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from support.hosts import WAYS_IN
 
-from .measures import BareUdp, Floor, Load, Measure, Perftest, Ucx, Unit, Wire
+from .measures import BareUdp, Datagrams, Floor, Load, Measure, Perftest, Ucx, Unit, Wire
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -19,8 +19,9 @@ class Row:
     usnic: Measure | None = None
     ucx: Measure | None = None
     floor: Measure | None = None
-    # The bound on usnic / ucx: an upper one for a latency, else a lower one.
+    # The bound on usnic / rival: an upper one for a latency, else a lower one.
     target: float | None = None
+    rival: str = "ucx"
     needs_root: bool = False
 
 
@@ -51,6 +52,22 @@ def wire_rows(name: str, load: Load, program: str, ucx_test: str) -> list[Row]:
     ]
 
 
+def udp_rows(name: str, wire: Wire | None) -> list[Row]:
+    """A `udp` group at both ends, against a plain loop at both."""
+    return [
+        Row(
+            f"{name}_{size}",
+            Load(Unit.RATE, size, 300_000),
+            Datagrams("group", wire),
+            floor=Datagrams("plain", wire),
+            target=1,
+            rival="floor",
+            needs_root=bool(wire),
+        )
+        for size in (64, 1400)
+    ]
+
+
 ROWS = [
     Row("send_lat_8", LAT_8, Perftest("ib_send_lat"), Ucx("tag_lat"), LINE, target=3),
     Row("write_lat_8", LAT_8, Perftest("ib_write_lat"), Ucx("ucp_put_lat"), LINE),
@@ -67,4 +84,7 @@ ROWS = [
     *wire_rows("send_lat_8", WIRE_LAT_8, "ib_send_lat", "tag_lat"),
     # Over TCP, UCX only emulates a put, so its tagged messages are the fairer match.
     *wire_rows("write_bw_1m", WIRE_BW_1M, "ib_write_bw", "tag_bw"),
+    *udp_rows("udp_rate", None),
+    # Without offloads, so that each datagram crosses as a frame of its own.
+    *udp_rows("wire_udp_rate", Wire(1500, "relay", offloads=False)),
 ]
