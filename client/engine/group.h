@@ -88,6 +88,8 @@ struct group {
 	struct timer rest;
 	/* The program has read the sockets since the timer started. */
 	bool polled;
+	/* Its polls that found datagrams, since it last slept or the timer started. */
+	uint32_t catches;
 
 	struct group_wq wqs[USNIC_GROUP_WQS_MAX];
 	struct group_queue rqs[USNIC_GROUP_RQS_MAX];
@@ -211,6 +213,8 @@ void group_udp_close(struct group *group, struct group_flow *flow);
 bool group_udp_send(struct group_wq *wq, const struct group_flow *flow);
 /* Reads a batch from each socket. */
 void group_udp_receive(struct group *group);
+/* The same for a poll by the program, which is hungry unless its CQ holds all that it asks for. */
+void group_udp_poll(struct group *group, bool hungry);
 /* Drops what came while the queues were disabled. */
 void group_udp_discard(struct group *group);
 /* Has the next datagram wake the progress thread, if there is a receive for it. */

@@ -311,11 +311,8 @@ static void take_completion(struct group *group, struct group_cq *cq, struct usn
 int group_poll(struct group *group, struct group_cq *cq, struct usnic_completion *completions,
 	       uint32_t count)
 {
-	if (cq == group->rqs[0].cq) {
-		group->polled = true;
-		if (group_pending(&cq->queue) < count)
-			group_udp_receive(group);
-	}
+	if (cq == group->rqs[0].cq)
+		group_udp_poll(group, group_pending(&cq->queue) < count);
 	count = MIN(count, group_pending(&cq->queue));
 	for (uint32_t i = 0; i < count; i++)
 		take_completion(group, cq, &completions[i]);
@@ -327,6 +324,7 @@ bool group_expect_sleep(struct group *group, struct group_cq *cq)
 	if (group_pending(&cq->queue))
 		return false;
 	group->polled = false;
+	group->catches = 0;
 	timer_stop(&group->engine->timers, &group->rest);
 	group_udp_watch(group);
 	engine_expect_sleep(group->engine);

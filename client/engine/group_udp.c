@@ -23,6 +23,8 @@ enum {
 	DISCARD_BATCHES_MAX = 4096,
 	/* A socket that was shut down, or that has a queue of errors, is readable for ever. */
 	FALSE_ALARMS_MAX = 8,
+	/* Polls that find datagrams, and so show a program to be spinning. */
+	CATCHES_TO_REST = 16,
 };
 
 #define RETRY_TIME (200 * NSEC_PER_USEC)
@@ -42,12 +44,19 @@ void group_udp_open(struct group_flow *flow, int socket)
 	flow->address = bound.sin_addr;
 }
 
+static void unwatch(struct group *group, struct group_flow *flow)
+{
+	if (flow->known)
+		(void)group->engine->hooks->watch_flow(group->engine, flow, false);
+	flow->known = false;
+	flow->watched = false;
+}
+
 void group_udp_close(struct group *group, struct group_flow *flow)
 {
 	if (flow->socket < 0)
 		return;
-	if (flow->known)
-		(void)group->engine->hooks->watch_flow(group->engine, flow, false);
+	unwatch(group, flow);
 	close_uncancelled(flow->socket);
 	flow->socket = -1;
 }
@@ -247,6 +256,7 @@ void group_udp_discard(struct group *group)
 static void rest(struct group *group)
 {
 	group->polled = false;
+	group->catches = 0;
 	engine_start_timer(group->engine, &group->rest, REST_TIME);
 }
 
@@ -266,11 +276,32 @@ void group_udp_watch(struct group *group)
 	}
 }
 
-static void rest_or_watch(struct group *group)
+static bool may_rest(const struct group *group)
 {
 	const struct group_cq *cq = group->rqs[0].cq;
 
-	if (group->polled && !cq->armed && !cq->sleepers && group_is_enabled(group))
+	return group->polled && !cq->armed && !cq->sleepers && group_is_enabled(group);
+}
+
+/* The thread never learns that it was woken for a datagram which a poll then took. */
+void group_udp_poll(struct group *group, bool hungry)
+{
+	const uint32_t posted = group_pending(&group->rqs[0]);
+
+	group->polled = true;
+	if (hungry)
+		group_udp_receive(group);
+	if (group_pending(&group->rqs[0]) == posted || group->rest.deadline ||
+	    ++group->catches < CATCHES_TO_REST || !may_rest(group))
+		return;
+	for (uint32_t i = 0; i < group->flow_count; i++)
+		unwatch(group, &group->flows[i]);
+	rest(group);
+}
+
+static void rest_or_watch(struct group *group)
+{
+	if (may_rest(group))
 		rest(group);
 	else
 		group_udp_watch(group);
