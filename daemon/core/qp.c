@@ -252,8 +252,10 @@ void qp_save(struct qp *qp)
 
 void qp_begin_generation(struct qp *qp)
 {
-	/* A group's number is soon reused, and its successor must not take an old notice to heart. */
-	uint32_t *last = qp_is_group(qp) ? &qp->tracked.device->core->group_generation : &qp->generation;
+	/* A group's number is soon reused, and its successor must not take an old notice to heart.
+	 */
+	uint32_t *last =
+		qp_is_group(qp) ? &qp->tracked.device->core->group_generation : &qp->generation;
 
 	/* 0 is what an error word holds before the engine writes it. */
 	*last = *last == UINT32_MAX ? 1 : *last + 1;

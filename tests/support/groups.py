@@ -16,7 +16,13 @@ RESET, INIT, RTR, RTS, SQD, SQE, ERR = STATES = range(7)
 NOTICE_QP_FATAL, NOTICE_PORT = 2, 5
 SMALLEST = {"wq_count": 1, "rq_count": 1, "cq_count": 1}
 # The moves that take a new group to each state that can be reached.
-WAYS = {RESET: [], INIT: [INIT], RTR: [INIT, RTR], RTS: [INIT, RTR, RTS], ERR: [INIT, ERR]}
+WAYS: dict[int, list[int]] = {
+    RESET: [],
+    INIT: [INIT],
+    RTR: [INIT, RTR],
+    RTS: [INIT, RTR, RTS],
+    ERR: [INIT, ERR],
+}
 
 
 def bound(address: str = "127.0.0.1", port: int = 0) -> socket.socket:

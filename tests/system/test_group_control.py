@@ -352,7 +352,9 @@ def test_groups_show_like_other_qps(owner):
     assert len(vf["slots"]) == 256 + 256 + 512 + 16
     assert "transport udp" in daemon.ctl("-d", "qp", "show", "lqpn", qpn).stdout
     samples = metrics.parse(daemon.ctl("metrics").stdout)
-    gauges = [samples[metrics.series(f"usnic_{kind}", device="usnic0")] for kind in ("qps", "flows")]
+    gauges = [
+        samples[metrics.series(f"usnic_{kind}", device="usnic0")] for kind in ("qps", "flows")
+    ]
     assert gauges == [2, 3]
 
     owner.move(qpn, RESET)
