@@ -44,6 +44,9 @@ int usnic_open(const char *device_name, struct usnic_context **ret_context)
 	if (error)
 		return error;
 	(void)fcntl(context->engine.events.fd, F_SETFL, O_NONBLOCK);
+	lock_acquire(&context->engine.lock);
+	context->hears_every_mtu = true;
+	lock_release(&context->engine.lock);
 	*ret_context = (struct usnic_context *)context;
 	return 0;
 }

@@ -36,6 +36,8 @@ struct context {
 	struct record notice;
 	/* The request for the next notice found no room, and has yet to be sent. */
 	bool notice_unasked;
+	/* Groups depend on the interface's own MTU; verbs knows only the active one. */
+	bool hears_every_mtu;
 	struct destinations destinations;
 
 	/* The progress thread's: see thread.c. */

@@ -53,6 +53,8 @@ void port_take_notice(struct engine *engine, const struct field *notice, struct 
 	device_decode_port(notice, &context->device);
 	port_tell_engine(context);
 	is_active = context->device.port_state == IBV_PORT_ACTIVE;
+	if (context->device.mtu == former_mtu && !context->hears_every_mtu)
+		changes &= ~(uint64_t)USNIC_PORT_MTU_CHANGE;
 
 	if (changes & USNIC_PORT_ACTIVE && !is_active)
 		raise_event(engine, IBV_EVENT_PORT_ACTIVE);
@@ -61,6 +63,6 @@ void port_take_notice(struct engine *engine, const struct field *notice, struct 
 	if (changes & USNIC_PORT_GID_CHANGE)
 		raise_event(engine, IBV_EVENT_GID_CHANGE);
 	/* Verbs has no event for the MTU; this is the one that makes a program query the port. */
-	if ((changes & USNIC_PORT_ACTIVE || context->device.mtu != former_mtu) && is_active)
+	if (changes & (USNIC_PORT_ACTIVE | USNIC_PORT_MTU_CHANGE) && is_active)
 		raise_event(engine, IBV_EVENT_PORT_ACTIVE);
 }

@@ -67,7 +67,7 @@ class Owner(Context):
     def look(self, qpn: int) -> Fields:
         return self.call("qp_get", lqpn=qpn, details=1)
 
-    def holdings(self) -> Any:
+    def holdings(self) -> tuple[Any, ...]:
         """All that a request could leave behind in the daemon."""
         (quota,) = self.dump("quota", uid=os.getuid())
         used = {name: count for name, count in quota.items() if name.startswith("used_")}

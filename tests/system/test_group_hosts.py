@@ -58,6 +58,16 @@ def test_changes_of_the_interface_are_events(paths, network):
     assert holder.ask("reset") == 0
 
 
+def test_an_mtu_that_verbs_would_not_notice_is_an_event(paths, network):
+    host = network.add_host()
+    holder = Holder(paths, host.daemon, "udp")
+    host.ip(f"link set {host.interface} mtu 9000")
+    events = []
+    while PORT_ACTIVE not in events:
+        events.append(holder.ask("event"))
+    assert events.count(GROUP_FATAL) == 1
+
+
 @both_transports
 def test_without_an_interface_nothing_leaves_the_host(paths, network, start_daemon, transport):
     near, far = network.add_hosts(2, daemon=False)
