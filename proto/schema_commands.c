@@ -199,7 +199,7 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.name = "monitor",
 		.summary = "Give the connection over to events, which also carry their object's fields",
 		.flags = SCHEMA_CONNECTION,
-		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE), A(CM_OLD_STATE)),
+		.reply = SCHEMA_LIST(A(EVENT), A(EVENT_TIME), A(EVENT_OBJECT), A(EVENTS_LOST), A(QP_OLD_STATE), A(CM_OLD_STATE), A(DGID)),
 	},
 	[USNIC_CMD_NOTICE_GET] = {
 		.name = "notice-get",
@@ -218,6 +218,12 @@ const struct schema_command schema_commands[USNIC_CMD_COUNT] = {
 		.summary = "Say that the engine has written a QP's error word",
 		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
 		.required = SCHEMA_LIST(A(LQPN)),
+	},
+	[USNIC_CMD_PEER_SILENT] = {
+		.name = "peer-silent",
+		.summary = "Say that an SRD QP has given up on a peer",
+		.flags = SCHEMA_CONTEXT | SCHEMA_NOTICE,
+		.required = SCHEMA_LIST(A(LQPN), A(RQPN), A(DGID)),
 	},
 	[USNIC_CMD_DEV_NEW] = {
 		.name = "dev-new",

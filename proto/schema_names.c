@@ -221,6 +221,7 @@ const struct schema_name schema_events[] = {
 	{ USNIC_EVENT_REMOVED, "removed" },
 	{ USNIC_EVENT_STATE, "state" },
 	{ USNIC_EVENT_PORT, "port" },
+	{ USNIC_EVENT_SILENT, "silent" },
 	{ 0, NULL },
 };
 

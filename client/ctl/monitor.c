@@ -59,6 +59,7 @@ static int write_text(const struct output *output, const struct field *event)
 	const struct field *old_state =
 		output->schema ? field_find(event, output->schema->old_state) : NULL;
 	const struct field *lost = field_find(event, A(EVENTS_LOST));
+	const struct field *peer = field_find(event, A(DGID));
 	struct spelling spelling;
 
 	putchar('[');
@@ -75,6 +76,9 @@ static int write_text(const struct output *output, const struct field *event)
 	if (old_state)
 		printf("%s %s ", schema_attributes[old_state->attribute].name,
 		       value_spell(old_state, &spelling));
+	if (peer)
+		printf("%s %s ", schema_attributes[peer->attribute].name,
+		       value_spell(peer, &spelling));
 	return output_text.object(output, event);
 }
 

@@ -57,7 +57,7 @@ struct engine_hooks {
 	int (*ask_route)(struct engine *engine, const union ibv_gid *gid, uint32_t qpn);
 	/* The engine has written the QP's error word. */
 	void (*qp_stopped)(struct engine *engine, uint32_t qpn);
-	/* An SRD QP has given up on a peer. May be NULL. */
+	/* An SRD QP has given up on a peer. */
 	void (*peer_silent)(struct engine *engine, uint32_t qpn, const union ibv_gid *peer_gid,
 			    uint32_t peer_qpn);
 	/* Starts or stops watching the doorbell of a link. */

@@ -251,9 +251,8 @@ void srd_peer_give_up(struct srd_peer *peer)
 	qp_count(qp, COUNTER_RETRY_EXCEEDED_ERR, peer->message_count);
 	peer->silent = true;
 	srd_peer_close(peer, IBV_WC_RESP_TIMEOUT_ERR, true);
-	if (engine->hooks->peer_silent)
-		engine->hooks->peer_silent(engine, qp->verbs.qp_num, &peer->key.address.dgid,
-					   peer->key.qpn);
+	engine->hooks->peer_silent(engine, qp->verbs.qp_num, &peer->key.address.dgid,
+				   peer->key.qpn);
 }
 
 static int open_stream(struct srd_peer *peer, struct link *link)

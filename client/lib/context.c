@@ -14,6 +14,7 @@ static const struct engine_hooks hooks = {
 	.now = monotonic_ns,
 	.ask_route = notice_ask_route,
 	.qp_stopped = notice_qp_stopped,
+	.peer_silent = notice_peer_silent,
 	.watch_link = thread_watch_link,
 	.watch_inlet = thread_watch_inlet,
 	.watch_flow = thread_watch_flow,

@@ -46,6 +46,17 @@ void notice_qp_stopped(struct engine *engine, uint32_t qpn)
 	(void)post(context_of_engine(engine), USNIC_CMD_QP_SYNC, &request);
 }
 
+void notice_peer_silent(struct engine *engine, uint32_t qpn, const union ibv_gid *peer_gid,
+			uint32_t peer_qpn)
+{
+	struct record request = { 0 };
+
+	record_put_number(&request, USNIC_ATTR_LQPN, qpn);
+	record_put_number(&request, USNIC_ATTR_RQPN, peer_qpn);
+	record_put_bytes(&request, USNIC_ATTR_DGID, peer_gid, sizeof(*peer_gid));
+	(void)post(context_of_engine(engine), USNIC_CMD_PEER_SILENT, &request);
+}
+
 static void take_link(struct engine *engine, const struct field *notice, struct fd_list *fds)
 {
 	struct link *link = NULL;

@@ -91,7 +91,7 @@ static int administer(struct call *call, enum schema_object_type type)
 {
 	static int (*const changes[USNIC_CMD_COUNT])(struct core *, const struct field *,
 						     const struct caller *, struct refusal *) = {
-		[USNIC_CMD_DEV_NEW] = admin_device_add,
+	[USNIC_CMD_DEV_NEW] = admin_device_add,
 		[USNIC_CMD_DEV_SET] = admin_device_set,
 		[USNIC_CMD_DEV_DEL] = admin_device_delete,
 		[USNIC_CMD_QP_FAIL] = admin_qp_fail,
@@ -152,6 +152,7 @@ static const struct handler handlers[USNIC_CMD_COUNT] = {
 	[USNIC_CMD_NOTICE_GET] = { get_notice, SCHEMA_CTX },
 	[USNIC_CMD_ROUTE_ASK] = { ask_route, SCHEMA_CTX },
 	[USNIC_CMD_QP_SYNC] = { command_sync_qp, SCHEMA_QP },
+	[USNIC_CMD_PEER_SILENT] = { command_report_silence, SCHEMA_QP },
 	[USNIC_CMD_DEV_NEW] = { administer, SCHEMA_DEV },
 	[USNIC_CMD_DEV_SET] = { administer, SCHEMA_DEV },
 	[USNIC_CMD_DEV_DEL] = { administer, SCHEMA_DEV },

@@ -37,6 +37,7 @@ static const enum usnic_event event_kinds[] = {
 	[CORE_EVENT_REMOVED] = USNIC_EVENT_REMOVED,
 	[CORE_EVENT_STATE] = USNIC_EVENT_STATE,
 	[CORE_EVENT_PORT] = USNIC_EVENT_PORT,
+	[CORE_EVENT_SILENT] = USNIC_EVENT_SILENT,
 };
 
 static uint64_t time_of_day_us(void)
@@ -82,6 +83,10 @@ static int enqueue_change(struct monitor *monitor, const struct core_event *even
 		if (state)
 			state->number = event->new_state;
 		record_put_number(record, schema->old_state, event->old_state);
+	}
+	if (event->kind == CORE_EVENT_SILENT) {
+		record_put_number(record, A(RQPN), event->peer_qpn);
+		record_put_bytes(record, A(DGID), event->peer_gid, sizeof(*event->peer_gid));
 	}
 	record_put_text(record, A(EVENT_OBJECT), schema->name);
 	return enqueue(monitor, event_kinds[event->kind]);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/core/ah.h"
+#include "daemon/core/event.h"
 #include "daemon/core/qp.h"
 
 #define A(id) USNIC_ATTR_##id
@@ -166,6 +167,17 @@ int command_sync_qp(struct call *call, enum schema_object_type type)
 
 	if (qp)
 		qp_sync(qp);
+	return 0;
+}
+
+int command_report_silence(struct call *call, enum schema_object_type type)
+{
+	const struct qp *qp = call_own(call, type, A(LQPN));
+	union ibv_gid gid;
+
+	memcpy(&gid, field_data(call->request, A(DGID)), sizeof(gid));
+	if (qp && qp->kind->type == IBV_QPT_DRIVER)
+		event_peer_silent(qp, &gid, field_number(call->request, A(RQPN), 0) & QPN_MASK);
 	return 0;
 }
 

@@ -12,6 +12,7 @@ int command_set_srq(struct call *call, enum schema_object_type type);
 int command_new_qp(struct call *call, enum schema_object_type type);
 int command_set_qp(struct call *call, enum schema_object_type type);
 int command_sync_qp(struct call *call, enum schema_object_type type);
+int command_report_silence(struct call *call, enum schema_object_type type);
 int command_change_membership(struct call *call, enum schema_object_type type);
 int command_new_ah(struct call *call, enum schema_object_type type);
 

@@ -71,6 +71,15 @@ void event_qp_state(struct qp *qp, enum ibv_qp_state state)
 	event_state(&qp->tracked, old_state, state);
 }
 
+void event_peer_silent(const struct qp *qp, const union ibv_gid *gid, uint32_t qpn)
+{
+	struct core_event event = event_about(CORE_EVENT_SILENT, &qp->tracked);
+
+	event.peer_gid = gid;
+	event.peer_qpn = qpn;
+	announce(event);
+}
+
 static void announce_vf_if_alone(enum core_event_kind kind, const struct qp *qp)
 {
 	struct core_event event = event_about(kind, &qp->tracked);

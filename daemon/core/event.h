@@ -15,6 +15,8 @@ enum core_event_kind {
 	CORE_EVENT_STATE,
 	/* A device's port or settings have changed. */
 	CORE_EVENT_PORT,
+	/* An SRD QP has given up on a peer. */
+	CORE_EVENT_SILENT,
 };
 
 struct core_event {
@@ -26,6 +28,9 @@ struct core_event {
 	/* For CORE_EVENT_STATE: values of the attribute that the object's schema names. */
 	uint32_t old_state;
 	uint32_t new_state;
+	/* For CORE_EVENT_SILENT. */
+	const union ibv_gid *peer_gid;
+	uint32_t peer_qpn;
 };
 
 struct core_listener {
@@ -45,6 +50,7 @@ void event_port_changed(const struct device *device);
 void event_state(const struct tracked *object, uint32_t old_state, uint32_t new_state);
 /* Does nothing unless the state differs from the last one announced. */
 void event_qp_state(struct qp *qp, enum ibv_qp_state state);
+void event_peer_silent(const struct qp *qp, const union ibv_gid *gid, uint32_t qpn);
 /* A QP brings its flows with it, and its VF if it is the first or the last there. */
 void event_qp_created(struct qp *qp);
 void event_qp_removed(struct qp *qp);

@@ -108,6 +108,9 @@ enum usnic_command {
 	/* Moves a group to QP_STATE. The request may bring a transport spec for a further flow. */
 	USNIC_CMD_GROUP_SET,
 
+	/* On the notice socket: the SRD QP LQPN has given up on the peer RQPN at DGID. */
+	USNIC_CMD_PEER_SILENT,
+
 	USNIC_CMD_COUNT
 };
 
@@ -524,6 +527,8 @@ enum usnic_event {
 	USNIC_EVENT_STATE,
 	/* A device's port or settings have changed. */
 	USNIC_EVENT_PORT,
+	/* An SRD QP has given up on the peer RQPN at DGID. */
+	USNIC_EVENT_SILENT,
 };
 
 /* The states of a connection id, numbered as in Linux. */

@@ -159,8 +159,12 @@ def test_a_dead_peer_does_not_delay_a_live_one(paths, network):
     server, client = network.add_hosts(2, type="efa")
     nobody, _, _ = addresses_of(77)
     messages = 400
+    monitor = client.daemon.clients.popen("usnicctl", "monitor", "qp", env=client.daemon.env)
+    monitor.wait_for_output("\n")
     _, result = run_between(server, client, courier(paths, messages, f"::ffff:{nobody}"))
     assert strays(result) == [(RESP_TIMEOUT_ERR, messages)] * STRAYS
+    monitor.wait_for_output(f"[SILENT] qp dgid ::ffff:{nobody} ")
+    assert re.search(r"SILENT.* lqpn \d+ rqpn \d+", monitor.stdout)
 
 
 def test_a_send_to_a_missing_qp_fails_alone(paths, network, way_in):

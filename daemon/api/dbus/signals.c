@@ -110,6 +110,7 @@ static const struct {
 				 { BUS_OBJECT_MANAGER, "InterfacesRemoved", append_removed } },
 	[CORE_EVENT_STATE] = { .own = { MANAGER_NAME, "StateChanged", append_state } },
 	[CORE_EVENT_PORT] = { .own = { MANAGER_NAME, "ObjectChanged", append_object } },
+	[CORE_EVENT_SILENT] = { .own = { MANAGER_NAME, "ObjectChanged", append_object } },
 };
 
 static void drop_first(struct bus_subscriber *subscriber)
