@@ -14,6 +14,12 @@ enum {
 	DEVICE_WR_MAX = 32768,
 	/* libfabric gives each endpoint the deepest send queue that an efa device offers. */
 	EFA_SEND_WR_MAX = 4096,
+	/*
+	 * EFA programs keep 16 bits of a QPN. These stay clear of the ports that Linux gives out,
+	 * which udp flows take as their QPNs.
+	 */
+	EFA_QPN_LOWEST = 0x400,
+	EFA_QPN_HIGHEST = 0x7fff,
 	DEVICE_SGE_MAX = 32,
 	DEVICE_INLINE_MAX = 1024,
 	DEVICE_CQE_MAX = 1 << 22,

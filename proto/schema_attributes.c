@@ -137,6 +137,7 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(LQPN, "lqpn", U32, "QP number"),
 	ATTRIBUTE(RQPN, "rqpn", U32, "QP number of the peer"),
 	ATTRIBUTE(QP_TYPE, "type", U32, "QP type", ENUM(qp_types)),
+	ATTRIBUTE(QP_SUBTYPE, "subtype", TEXT, "What a QP of type DRIVER is"),
 	ATTRIBUTE(QP_STATE, "state", U32, "QP state", ENUM(qp_states)),
 	ATTRIBUTE(QP_CUR_STATE, "cur_state", U32, "The state that the caller believes the QP is in",
 		  ENUM(qp_states)),

@@ -29,6 +29,7 @@ enum {
 static void narrow_to_efa(struct ibv_device_attr *attr)
 {
 	attr->device_cap_flags &= IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID;
+	attr->max_qp = MIN(attr->max_qp, EFA_QPN_HIGHEST - EFA_QPN_LOWEST + 1);
 	attr->max_qp_wr = EFA_SEND_WR_MAX;
 	attr->max_ah = MIN(attr->max_ah, (int)EFA_AHN_UNKNOWN);
 	attr->max_mw = 0;

@@ -114,6 +114,8 @@ void describe_qp(const struct view *view)
 	put(view, A(PORT), DEVICE_PORT);
 	put(view, A(LQPN), qp->tracked.id);
 	put(view, A(QP_TYPE), qp->kind->type);
+	if (qp->kind->machine == QP_MACHINE_SRD)
+		record_put_text(view->record, A(QP_SUBTYPE), "SRD");
 	put(view, A(QP_STATE), status.state);
 	put(view, A(SQ_PSN), header.sq_psn & PSN_MASK);
 	if (qp->kind->connected) {

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 
+#include "daemon/core/core.h"
+#include "daemon/core/flow.h"
+#include "daemon/core/number.h"
 #include "proto/flush.h"
 
 int efa_check_lack(const struct device *device, const char *what, struct refusal *refusal)
@@ -41,4 +44,22 @@ int efa_check_access(const struct device *device, uint32_t access, struct refusa
 	if (access & (ACCESS_FLUSH_GLOBAL | ACCESS_FLUSH_PERSISTENT))
 		return efa_check_lack(device, "flushes", refusal);
 	return 0;
+}
+
+/* usNIC groups share this range, and each may have a QPN without a flow, and further flows. */
+int efa_pick_number(const struct core *core, uint32_t *ret_number)
+{
+	const uint32_t span = EFA_QPN_HIGHEST - EFA_QPN_LOWEST + 1;
+	uint32_t start = 0;
+	int error = number_random(&start);
+
+	for (uint32_t step = 0; !error && step < span; step++) {
+		uint32_t number = EFA_QPN_LOWEST + (start % span + step) % span;
+
+		if (!flow_find(core, number) && !restrack_find(core, SCHEMA_QP, number)) {
+			*ret_number = number;
+			return 0;
+		}
+	}
+	return error ? error : -ENOSPC;
 }

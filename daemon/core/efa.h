@@ -23,5 +23,7 @@ int efa_check_lack(const struct device *device, const char *what, struct refusal
 int efa_check_access(const struct device *device, uint32_t access, struct refusal *refusal);
 /* -EOPNOTSUPP unless such a QP goes with the type of its device, whether that is efa or not. */
 int efa_check_qp(const struct qp_kind *kind, const struct qp_spec *spec, struct refusal *refusal);
+/* A random QPN of those that an efa device gives out; -ENOSPC if all are taken. */
+int efa_pick_number(const struct core *core, uint32_t *ret_number);
 
 #endif

@@ -124,7 +124,9 @@ static int take_number(struct qp *qp, struct refusal *refusal)
 {
 	const struct idmap *taken = &qp->tracked.device->core->trackers[SCHEMA_QP].by_id;
 	struct number_range range = { QPN_VERBS_LOWEST, QPN_HIGHEST };
-	int error = number_pick_random(taken, range, &qp->tracked.id);
+	int error = device_is_efa(qp->tracked.device)
+			    ? efa_pick_number(qp->tracked.device->core, &qp->tracked.id)
+			    : number_pick_random(taken, range, &qp->tracked.id);
 
 	if (error)
 		return refuse(refusal, error, "cannot choose a QP number: %s", strerror(-error));

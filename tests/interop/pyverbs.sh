@@ -2,7 +2,8 @@
 # Usage: pyverbs.sh [PATTERN...]
 # Runs rdma-core's suite, or its tests whose names hold a PATTERN, with the usnicctl in PATH and in
 # a new network namespace. Needs root. $PYVERBS_TESTS is the suite's folder, if not the installed
-# one; $PYVERBS_REPORT is a file for the outcomes, as JSON.
+# one; $PYVERBS_REPORT is a file for the outcomes, as JSON; $PYVERBS_TYPE is the type of device;
+# $PYVERBS_COUNTERS is a file for the device's counters.
 set -euo pipefail
 
 if [ "${1:-}" != --inside ]; then
@@ -31,5 +32,5 @@ trap 'rm -rf "$unpacked"' EXIT
 cp -rL "$suite" "$unpacked/tests"
 gunzip -r "$unpacked/tests"
 
-PYTHONPATH=$unpacked:$unpacked/tests usnicctl run --private -- \
+PYTHONPATH=$unpacked:$unpacked/tests usnicctl run --private ${PYVERBS_TYPE:+--type "$PYVERBS_TYPE"} -- \
 	/usr/bin/python3 -B "$(dirname "$0")/pyverbs_runner.py" "$@"

@@ -4,6 +4,7 @@ import faulthandler
 import importlib
 import json
 import os
+import subprocess
 import sys
 import unittest
 from pathlib import Path
@@ -45,6 +46,8 @@ def main() -> int:
     result = runner.run(loader.loadTestsFromModule(suite))
     if report := os.environ.get("PYVERBS_REPORT"):
         Path(report).write_text(json.dumps(outcomes(result)))
+    if counters := os.environ.get("PYVERBS_COUNTERS"):
+        Path(counters).write_bytes(subprocess.check_output(["usnicctl", "-j", "stat"]))
     return 0 if result.wasSuccessful() and result.testsRun else 1
 
 

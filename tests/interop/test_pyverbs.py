@@ -67,3 +67,16 @@ def test_the_suite_of_rdma_core(processes, tmp_path):
     counts.update({HUGE_PAGES: optional, "Passed": len(passed) - optional})
     counts.update({"Skipped": len(skipped) + optional})
     assert documented_counts() == {**counts, "Failed": 0}
+
+
+@pytest.mark.root
+def test_its_efa_tests_on_an_efa_device(processes, tmp_path):
+    report, counters = tmp_path / "report.json", tmp_path / "counters.json"
+    env = {"PYVERBS_REPORT": report, "PYVERBS_COUNTERS": counters, "PYVERBS_TYPE": "efa"}
+    processes.run(HERE / "pyverbs.sh", "test_efa", env={**env, "TMPDIR": tmp_path})
+    outcomes = Counter(outcome for outcome, _ in json.loads(report.read_text()).values())
+    assert outcomes == {"passed": documented_counts()["EFA"]}
+    (device,) = json.loads(counters.read_text())
+    # Five tests send 100 messages each way on each of 8 QPs, and one reads.
+    assert device["rdma_recvs"] >= 5 * 100 * 2 * 8
+    assert device["rx_read_requests"] >= 100

@@ -23,6 +23,9 @@ tests_system_test_admin_LDADD = tests/system/librig.la
 check_PROGRAMS += tests/system/test_atomics
 tests_system_test_atomics_LDADD = tests/system/librig.la
 
+check_PROGRAMS += tests/system/test_efa
+tests_system_test_efa_LDADD = tests/system/librig.la -lefa
+
 check_PROGRAMS += tests/system/test_builders
 tests_system_test_builders_LDADD = tests/system/librig.la
 
