@@ -91,7 +91,7 @@ static int administer(struct call *call, enum schema_object_type type)
 {
 	static int (*const changes[USNIC_CMD_COUNT])(struct core *, const struct field *,
 						     const struct caller *, struct refusal *) = {
-	[USNIC_CMD_DEV_NEW] = admin_device_add,
+		[USNIC_CMD_DEV_NEW] = admin_device_add,
 		[USNIC_CMD_DEV_SET] = admin_device_set,
 		[USNIC_CMD_DEV_DEL] = admin_device_delete,
 		[USNIC_CMD_QP_FAIL] = admin_qp_fail,

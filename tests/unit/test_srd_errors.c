@@ -121,7 +121,7 @@ static void rnr_retries_are_counted(void **state)
 {
 	(void)state;
 	network->duplication = network->nodes[0].link->window_bytes ? 500 : 0;
-	for (uint8_t retries = 0; retries < SRD_RNR_WITHOUT_END; retries++) {
+	for (int retries = 0; retries < SRD_RNR_WITHOUT_END; retries++) {
 		server->counters[COUNTER_SEND_RNR_ERR] = 0;
 		host_modify(client, (struct ibv_qp_attr){ .rnr_retry = retries }, IBV_QP_RNR_RETRY);
 		assert_int_equal(status_of(plain_send), IBV_WC_RNR_RETRY_EXC_ERR);
