@@ -216,6 +216,27 @@ int run_select_device(struct lease *lease, const char *netdev, struct refusal *r
 	return select_device(lease, &options, refusal);
 }
 
+static int note_on_demand(const struct field *device, void *argument)
+{
+	*(bool *)argument |= field_find(device, USNIC_ATTR_ON_DEMAND) != NULL;
+	return 0;
+}
+
+/* The command sees every device, unless another `run` started the daemon for another type. */
+static int select_by_default(struct lease *lease, struct refusal *refusal)
+{
+	const struct run_options ordinary = { .type = "roce", .type_number = USNIC_DEVICE_ROCE };
+	const struct record request = { 0 };
+	bool on_demand = false;
+	int error;
+
+	if (lease->private || secure_getenv(RUNTIME_DEVICE_VARIABLE))
+		return 0;
+	error = control_dump(&lease->control, USNIC_CMD_DEV_GET, &request, note_on_demand,
+			     &on_demand, refusal);
+	return error || !on_demand ? error : select_device(lease, &ordinary, refusal);
+}
+
 static int prepare(struct lease *lease, const struct run_options *options, struct refusal *refusal)
 {
 	char library[PATH_MAX], view[PATH_MAX];
@@ -233,6 +254,8 @@ static int prepare(struct lease *lease, const struct run_options *options, struc
 	error = options->private ? launch_private(lease, refusal) : launch_shared(lease, refusal);
 	if (!error && (options->type || options->netdev))
 		error = select_device(lease, options, refusal);
+	else if (!error)
+		error = select_by_default(lease, refusal);
 	if (!error)
 		error = environment_set(RUNTIME_DIR_VARIABLE, lease->dir.path, refusal);
 	if (!error)

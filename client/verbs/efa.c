@@ -68,7 +68,7 @@ _Static_assert(offsetof(struct device_attributes, max_rdma_size) ==
 
 int efa_check_call(struct ibv_context *verbs, uint32_t inlen, size_t least, struct refusal *refusal)
 {
-	if (!verbs || !context_is_efa(verbs))
+	if (!context_is_efa(verbs))
 		return -EOPNOTSUPP;
 	if (inlen < least)
 		return refuse(refusal, -EINVAL, "inlen is %u, and must be at least %zu", inlen,
@@ -232,8 +232,8 @@ struct ibv_qp *efadv_create_driver_qp(struct ibv_pd *ibvpd, struct ibv_qp_init_a
 {
 	struct ibv_qp_init_attr_ex extended = qp_init_attr_extend(ibvpd, attr);
 	const struct efadv_qp_init_attr options = { .driver_qp_type = driver_qp_type };
-	struct ibv_qp *qp =
-		create_srd(__func__, ibvpd->context, &extended, &options, sizeof(options));
+	struct ibv_qp *qp = create_srd(__func__, ibvpd->context, &extended, &options,
+				       END_OF(struct qp_options, driver_qp_type));
 
 	attr->cap = extended.cap;
 	return qp;

@@ -344,9 +344,9 @@ static int series_length(const struct node *member)
 	case PCI_FUNCTION:
 		return 1;
 	case IF_EFA:
-		return member->device && member->device->type == USNIC_DEVICE_EFA;
+		return member->device->type == USNIC_DEVICE_EFA;
 	case IF_NOT_EFA:
-		return member->device && member->device->type != USNIC_DEVICE_EFA;
+		return member->device->type != USNIC_DEVICE_EFA;
 	case EACH_DEVICE:
 	case EACH_UVERBS:
 		if (!*facts)

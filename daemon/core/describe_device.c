@@ -53,6 +53,8 @@ void describe_device(const struct view *view)
 	const struct device_settings *settings = &device->settings;
 
 	put(view, A(DEV_TYPE), settings->type);
+	if (settings->on_demand)
+		put(view, A(ON_DEMAND), true);
 	put(view, A(NODE_TYPE), IBV_NODE_CA);
 	record_put_text(view->record, A(FW_VERSION), PACKAGE_VERSION);
 	put(view, A(NODE_GUID), device->guid);

@@ -32,6 +32,8 @@ struct device_settings {
 	uint32_t steering;
 	/* Whether a client in another network namespace may use the wire. */
 	uint32_t other_namespaces;
+	/* Whether it has the type of the `run` that started the daemon, and not the default. */
+	uint32_t on_demand;
 };
 
 /* Each of these checks one value, and stores it. */

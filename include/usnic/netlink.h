@@ -440,6 +440,7 @@ enum usnic_attribute {
 	USNIC_ATTR_PEER_RNR_RETRIES,
 	/* What a QP of type DRIVER is. */
 	USNIC_ATTR_QP_SUBTYPE,
+	USNIC_ATTR_ON_DEMAND,
 
 	USNIC_ATTR_COUNT
 };

@@ -81,3 +81,10 @@ def test_an_srd_qp_shows_its_subtype_and_pins_the_type(efa):
     assert [qp["type"] for qp in efa.json("qp")] == ["DRIVER", "DRIVER"]
     refused = efa.ctl("dev", "set", "usnic0", "type", "roce", check=False)
     assert refused.returncode and "the type cannot change" in refused.stderr
+
+
+def test_a_plain_run_gets_a_roce_device_from_a_daemon_started_for_efa(processes):
+    holder = processes.popen("usnicctl", "run", *EFA, "sh", "-c", "echo up; cat", interactive=True)
+    holder.wait_for_output("up")
+    info = processes.run("usnicctl", "run", "ibv_devinfo").stdout
+    assert re.findall(r"(?:hca|vendor)_id:\s+(\S+)", info) == ["usnic1", "0x2554e"]

@@ -85,7 +85,7 @@ static void unsupported_calls_fail_in_their_own_convention(void **state)
 	assert_unsupported(ibv_import_device(-1) == NULL);
 	assert_unsupported(ibv_query_ece(NULL, NULL) == EOPNOTSUPP);
 	assert_unsupported(rsocket(AF_INET, SOCK_STREAM, 0) == -1);
-	assert_unsupported(efadv_query_device(NULL, NULL, 0) == EOPNOTSUPP);
+	assert_unsupported(efadv_query_cq(NULL, NULL, 0) == EOPNOTSUPP);
 }
 
 int main(void)
