@@ -16,6 +16,23 @@ struct cq_options {
 	uint64_t wc_flags;
 };
 
+/* The hardware's codes. libfabric goes by these, and not by the status, to know an RNR. */
+static const uint8_t vendor_errors[] = {
+	[IBV_WC_WR_FLUSH_ERR] = 1,	 [IBV_WC_LOC_QP_OP_ERR] = 4,
+	[IBV_WC_LOC_PROT_ERR] = 5,	 [IBV_WC_LOC_LEN_ERR] = 6,
+	[IBV_WC_REM_ACCESS_ERR] = 7,	 [IBV_WC_REM_INV_RD_REQ_ERR] = 9,
+	[IBV_WC_RNR_RETRY_EXC_ERR] = 10, [IBV_WC_REM_INV_REQ_ERR] = 11,
+	[IBV_WC_RESP_TIMEOUT_ERR] = 13,	 [IBV_WC_REM_OP_ERR] = 14,
+};
+
+static uint32_t vendor_error_of(enum ibv_wc_status status)
+{
+	const uint32_t internal = 2;
+
+	return status < ARRAY_SIZE(vendor_errors) && vendor_errors[status] ? vendor_errors[status]
+									   : internal;
+}
+
 static bool has_sender(const struct ibv_wc *completion)
 {
 	return completion->opcode & IBV_WC_RECV && completion->status == IBV_WC_SUCCESS;
@@ -27,6 +44,8 @@ void efa_describe_completion(const struct cq_entry *entry, struct ibv_wc *comple
 	const union ibv_gid source = srd_entry_source(entry);
 
 	completion->wc_flags &= ~SRD_WC_UNSOLICITED;
+	if (completion->status != IBV_WC_SUCCESS)
+		completion->vendor_err = vendor_error_of(completion->status);
 	if (has_sender(completion))
 		completion->slid = efa_ah_number(context_of_engine(qp->engine), qp->pdn, &source);
 }

@@ -8,6 +8,8 @@ enum {
 	DEPTH = 8,
 	SIZE = 4 * MTU,
 	NO_HANDLE = 0xffff,
+	/* By this, libfabric knows that it should send again. */
+	VENDOR_RNR = 10,
 	KEYS = IBV_QP_PKEY_INDEX | IBV_QP_QKEY,
 	TO_INIT = KEYS | IBV_QP_PORT,
 	LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
@@ -314,7 +316,9 @@ static void test_failures_leave_the_qp_working(void **state)
 	struct request *request = a_send(pair.a, 8);
 
 	(void)state;
-	assert_ends(pair.a, request, IBV_WC_RNR_RETRY_EXC_ERR);
+	submit(pair.a, request);
+	assert_int_equal(expect(pair.a->send_cq, 1, IBV_WC_RNR_RETRY_EXC_ERR).vendor_err,
+			 VENDOR_RNR);
 	request->wr.wr.ud.remote_qpn = 0xfffff0;
 	assert_ends(pair.a, request, IBV_WC_REM_INV_RD_REQ_ERR);
 	request = a_send(pair.a, 8);
