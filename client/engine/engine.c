@@ -20,6 +20,7 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks)
 	TAILQ_INIT(&engine->timers);
 	TAILQ_INIT(&engine->used_streams.streams);
 	TAILQ_INIT(&engine->unused_streams.streams);
+	TAILQ_INIT(&engine->local_streams.streams);
 	engine_expect_sleep(engine);
 	return event_queue_init(&engine->events);
 }

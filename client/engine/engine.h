@@ -105,6 +105,9 @@ struct engine {
 	struct idmap ahs;
 	struct srd_stream_list used_streams;
 	struct srd_stream_list unused_streams;
+	/* Those two are of the wire, and so is this tsearch() tree of their counts by GID. */
+	void *stream_sources;
+	struct srd_stream_list local_streams;
 
 	/* NULL if the context reaches no other host. */
 	struct wire *wire;

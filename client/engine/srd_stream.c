@@ -11,6 +11,43 @@ enum {
 /* Longer than a requester waits between probes. */
 #define ACK_IN_DOUBT_TIME (250 * NSEC_PER_MSEC)
 
+struct srd_source {
+	union ibv_gid gid;
+	uint32_t streams;
+};
+
+static int compare_gids(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(union ibv_gid));
+}
+
+/* Counts one more stream from that GID. NULL if it may not have one. */
+static struct srd_source *source_get(struct engine *engine, const union ibv_gid *gid)
+{
+	struct srd_source *const *found = tfind(gid, &engine->stream_sources, compare_gids);
+	struct srd_source *source = found ? *found : malloc(sizeof(*source));
+
+	if (!source || (found && source->streams == SRD_SOURCE_STREAMS_MAX))
+		return NULL;
+	if (!found) {
+		*source = (struct srd_source){ .gid = *gid };
+		if (!tsearch(source, &engine->stream_sources, compare_gids)) {
+			free(source);
+			return NULL;
+		}
+	}
+	source->streams++;
+	return source;
+}
+
+static void source_put(struct engine *engine, struct srd_source *source)
+{
+	if (!source || --source->streams)
+		return;
+	tdelete(source, &engine->stream_sources, compare_gids);
+	free(source);
+}
+
 static int compare_keys(const void *left, const void *right)
 {
 	return memcmp(left, right, sizeof(struct srd_stream_key));
@@ -31,6 +68,8 @@ static struct srd_stream_list *list_of(const struct srd_stream *stream)
 {
 	struct engine *engine = stream->link->engine;
 
+	if (!link_is_lossy(stream->link))
+		return &engine->local_streams;
 	return stream->used ? &engine->used_streams : &engine->unused_streams;
 }
 
@@ -59,13 +98,15 @@ static void destroy(struct srd_stream *stream)
 	delist(stream);
 	tdelete(&stream->key, &srd->streams, compare_keys);
 	srd->last_stream = NULL;
+	source_put(stream->link->engine, stream->source);
 	free(stream);
 }
 
 /* Those of that QP, or of that link. */
 static void destroy_all_of(struct engine *engine, const struct srd *srd, const struct link *link)
 {
-	struct srd_stream_list *lists[] = { &engine->used_streams, &engine->unused_streams };
+	struct srd_stream_list *lists[] = { &engine->used_streams, &engine->unused_streams,
+					    &engine->local_streams };
 	struct srd_stream *next;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
@@ -158,16 +199,27 @@ static enum turn send_ack(struct sender *sender)
 	return TURN_DONE;
 }
 
+static bool make_room(const struct link *link, uint64_t now)
+{
+	struct engine *engine = link->engine;
+
+	/* Nothing comes twice over such a link, so a stream that owes no ACK can be made anew. */
+	if (!link_is_lossy(link)) {
+		reclaim(&engine->local_streams, SRD_LOCAL_STREAMS_MAX - 1, now);
+		return engine->local_streams.count < SRD_LOCAL_STREAMS_MAX;
+	}
+	reclaim(&engine->unused_streams, SRD_UNUSED_STREAMS_MAX - 1, now);
+	reclaim(&engine->used_streams, UINT32_MAX, now);
+	return engine->used_streams.count + engine->unused_streams.count < SRD_STREAMS_MAX;
+}
+
 struct srd_stream *srd_stream_create(struct srd *srd, struct link *link,
 				     const struct srd_stream_key *key, uint32_t base)
 {
 	struct engine *engine = link->engine;
-	uint64_t now = srd_now(srd);
 	struct srd_stream *stream;
 
-	reclaim(&engine->unused_streams, SRD_UNUSED_STREAMS_MAX - 1, now);
-	reclaim(&engine->used_streams, UINT32_MAX, now);
-	if (engine->used_streams.count + engine->unused_streams.count >= SRD_STREAMS_MAX)
+	if (!make_room(link, srd_now(srd)))
 		return NULL;
 	stream = malloc(sizeof(*stream));
 	if (!stream)
@@ -178,11 +230,14 @@ struct srd_stream *srd_stream_create(struct srd *srd, struct link *link,
 		.link = link,
 		/* Never 0, which is what a requester has before it is given one. */
 		.token = link_is_lossy(link) ? srd_random(engine) % UINT32_MAX + 1 : 0,
+		.source = link_is_lossy(link) ? source_get(engine, &key->gid) : NULL,
 		.sender.take_turn = send_ack,
 		.base = base,
 		.end = base,
 	};
-	if (!tsearch(&stream->key, &srd->streams, compare_keys)) {
+	if ((link_is_lossy(link) && !stream->source) ||
+	    !tsearch(&stream->key, &srd->streams, compare_keys)) {
+		source_put(engine, stream->source);
 		free(stream);
 		return NULL;
 	}
@@ -236,7 +291,7 @@ void srd_streams_take_leave(struct engine *engine, const struct srd *srd)
 	struct srd_stream *stream;
 	uint64_t now;
 
-	if (!engine->used_streams.count)
+	if (!engine->used_streams.count && !engine->local_streams.count)
 		return;
 	if (srd)
 		engine_send_what_is_owed(engine);

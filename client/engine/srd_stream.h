@@ -5,9 +5,13 @@
 #include "client/engine/srd_state.h"
 
 enum {
-	/* For all the QPs of a context: streams, and those of them that have had only an OPEN. */
+	/* For all the QPs of a context: streams on the wire, and those that have had only an OPEN.
+	 */
 	SRD_STREAMS_MAX = 32768,
 	SRD_UNUSED_STREAMS_MAX = 4096,
+	/* Those from one GID on the wire, and those on local links. */
+	SRD_SOURCE_STREAMS_MAX = 8192,
+	SRD_LOCAL_STREAMS_MAX = 8192,
 };
 
 /* It has no padding, and is compared as bytes. */
@@ -23,6 +27,8 @@ struct srd_stream {
 	struct srd_stream_key key;
 	struct srd *srd;
 	struct link *link;
+	/* NULL on a local link. */
+	struct srd_source *source;
 	/* The way back. */
 	struct srd_peer_key requester;
 	uint32_t token;

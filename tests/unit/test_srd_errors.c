@@ -287,7 +287,7 @@ static void lost_link_fails_its_sends(void **state)
 	assert_int_equal(next_status(), IBV_WC_RESP_TIMEOUT_ERR);
 	assert_int_equal(sender->silent_peers, 1);
 	link_take_down(network->nodes[1].link);
-	assert_int_equal(server->engine.used_streams.count, 0);
+	assert_int_equal(server->engine.local_streams.count, 0);
 }
 
 static void read_waits_for_room(void **state)
@@ -413,10 +413,13 @@ static void table_shows_the_latest_peers(void **state)
 	assert_int_equal(table->peers, 1);
 }
 
-static void inject_request(uint8_t opcode, const struct srd_header *header)
+/* Returns the header of the answer. */
+static struct srd_header inject_request(uint8_t source, uint8_t opcode,
+					const struct srd_header *header)
 {
 	static char reply[LINK_SEGMENT_MAX];
-	char payload[sizeof(union ibv_gid) + SRD_HEADER_MAX] = { 0 };
+	char payload[sizeof(union ibv_gid) + SRD_HEADER_MAX] = { (char)source };
+	struct srd_header answer;
 	struct packet packet = { .opcode = opcode,
 				 .qpn = node_qpn(1),
 				 .length = sizeof(union ibv_gid) + srd_header_size(opcode) };
@@ -425,6 +428,8 @@ static void inject_request(uint8_t opcode, const struct srd_header *header)
 	assert_true(host_inject(server, &packet, payload));
 	engine_pass(&server->engine);
 	assert_true(host_capture(server, &packet, reply));
+	srd_header_read(reply, packet.opcode, &answer);
+	return answer;
 }
 
 static void opens_alone_displace_no_stream(void **state)
@@ -432,20 +437,51 @@ static void opens_alone_displace_no_stream(void **state)
 	(void)state;
 	assert_sends_work();
 	for (uint32_t i = 0; i < SRD_UNUSED_STREAMS_MAX + 100; i++)
-		inject_request(SRD_OPEN, &(struct srd_header){ .stream = i });
+		inject_request(0, SRD_OPEN, &(struct srd_header){ .stream = i });
 	assert_int_equal(server->engine.unused_streams.count, SRD_UNUSED_STREAMS_MAX);
 	assert_sends_work();
 }
 
-static void streams_are_bounded(void **state)
+static void old_local_streams_make_way(void **state)
 {
 	(void)state;
-	for (uint32_t i = 0; i < SRD_STREAMS_MAX; i++)
-		inject_request(SRD_WRITE, &(struct srd_header){ .stream = i });
-	assert_int_equal(status_of(plain_send), IBV_WC_REM_OP_ERR);
-	assert_int_equal(server->engine.used_streams.count, SRD_STREAMS_MAX);
-	virtual_now += SRD_RECLAIM_TIME;
 	assert_sends_work();
+	for (uint32_t i = 0; i < SRD_STREAMS_MAX; i++)
+		assert_int_equal(
+			inject_request(0, SRD_WRITE, &(struct srd_header){ .stream = i }).verdict,
+			0);
+	assert_int_equal(server->engine.local_streams.count, SRD_LOCAL_STREAMS_MAX);
+	assert_sends_work();
+}
+
+/* Returns how many streams it was given. */
+static uint32_t use_streams_until_refused(uint8_t source)
+{
+	for (uint32_t count = 0;; count++) {
+		struct srd_header header =
+			inject_request(source, SRD_OPEN, &(struct srd_header){ .stream = count });
+
+		if (header.verdict)
+			return count;
+		assert_true(count < SRD_STREAMS_MAX);
+		header.base = 0;
+		header.source_qpn = 0;
+		inject_request(source, SRD_WRITE, &header);
+	}
+}
+
+static void one_host_cannot_take_all_streams(void **state)
+{
+	uint32_t total = 1 + SRD_SOURCE_STREAMS_MAX;
+
+	(void)state;
+	assert_int_equal(use_streams_until_refused(0), SRD_SOURCE_STREAMS_MAX);
+	assert_sends_work();
+	for (uint8_t source = 1; source < 6; source++)
+		total += use_streams_until_refused(source);
+	assert_int_equal(total, SRD_STREAMS_MAX);
+	virtual_now += SRD_RECLAIM_TIME;
+	assert_int_equal(use_streams_until_refused(0), SRD_SOURCE_STREAMS_MAX);
 }
 
 static void damage(struct parcel *parcel)
@@ -554,7 +590,8 @@ int main(void)
 		BOTH(full_cq_fails_the_qp),
 		BOTH(table_shows_the_latest_peers),
 		WIRE(opens_alone_displace_no_stream),
-		LOCAL(streams_are_bounded),
+		LOCAL(old_local_streams_make_way),
+		WIRE(one_host_cannot_take_all_streams),
 		BOTH(damaged_packets_do_no_harm),
 		cmocka_unit_test(header_is_as_documented),
 	};
