@@ -148,6 +148,7 @@ static bool take_accept(const struct response *response)
 	peer->state = SRD_ESTABLISHED;
 	peer->token = header->token;
 	peer->segment = MIN(peer->segment, header->base);
+	peer->send_max = header->base;
 	peer->heard_at = response->now;
 	peer->paths.for_acks = header->ack_path % peer->paths.count;
 	srd_window_init(&peer->window, peer->link->window_bytes, peer->segment);

@@ -269,6 +269,7 @@ static int open_stream(struct srd_peer *peer, struct link *link)
 	peer->token = 0;
 	peer->probes = 0;
 	peer->loss_at = TIMER_NEVER;
+	peer->send_max = UINT32_MAX;
 	peer->segment = srd_segment_max(link);
 	srd_paths_init(&peer->paths, link->path_count, qp->verbs.qp_num + peer->key.qpn);
 	/* Nothing comes twice over a link that loses nothing, so it needs no token. */

@@ -224,6 +224,10 @@ static enum progress issue(struct srd_peer *peer, struct srd_message *message, u
 	enum progress progress;
 	bool filled;
 
+	if (unlikely(flight.length > peer->send_max)) {
+		srd_message_finish(message, IBV_WC_REM_INV_REQ_ERR);
+		return MOVED;
+	}
 	/* The immediate says that all the data is there, so it waits until the rest is. */
 	if (flight.opcode == SRD_WRITE_IMMEDIATE && message->flights) {
 		srd_message_move(message, NULL);

@@ -104,6 +104,8 @@ struct srd_peer {
 	uint32_t token;
 	/* The most data in a packet of a read or a write. */
 	uint32_t segment;
+	/* The longest send that the peer takes. */
+	uint32_t send_max;
 	/* A ring by sequence number: from the oldest that is not settled to the first unused. */
 	struct srd_flight *flights;
 	uint32_t flights_size;

@@ -484,6 +484,19 @@ static void one_host_cannot_take_all_streams(void **state)
 	assert_int_equal(use_streams_until_refused(0), SRD_SOURCE_STREAMS_MAX);
 }
 
+static void send_above_the_peers_mtu_fails_at_once(void **state)
+{
+	struct work work = { .opcode = IBV_WR_SEND, .to = 1, .length = 2 * HOST_MTU };
+
+	(void)state;
+	client->engine.port_mtu = 2 * HOST_MTU;
+	host_post_recv(server, 1, 0, 2 * HOST_MTU);
+	assert_int_equal(status_of(work), IBV_WC_REM_INV_REQ_ERR);
+	assert_null(network->last_request);
+	work.length = HOST_MTU;
+	assert_int_equal(status_of(work), IBV_WC_SUCCESS);
+}
+
 static void damage(struct parcel *parcel)
 {
 	uint64_t *seed = &network->seed;
@@ -592,6 +605,7 @@ int main(void)
 		WIRE(opens_alone_displace_no_stream),
 		LOCAL(old_local_streams_make_way),
 		WIRE(one_host_cannot_take_all_streams),
+		WIRE(send_above_the_peers_mtu_fails_at_once),
 		BOTH(damaged_packets_do_no_harm),
 		cmocka_unit_test(header_is_as_documented),
 	};
