@@ -36,6 +36,7 @@ struct route {
 	enum route_state state;
 	uint32_t link_id;
 	uint32_t attempts;
+	bool answered;
 	/* For a group; and how many answers in a row were out of date on arrival. */
 	struct group_links members;
 	uint32_t stale_answers;
@@ -179,6 +180,7 @@ void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
 		(void)link_get(engine, *link_id, &link);
 	else if (link_id)
 		link = idmap_get(&engine->links, *link_id);
+	route->answered = true;
 	route->link_id = link ? link->id : 0;
 	settle(route, link && link->state == LINK_UP ? ROUTE_KNOWN : ROUTE_ABSENT);
 }
@@ -253,6 +255,13 @@ void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id)
 		if (route->state == ROUTE_KNOWN && route->link_id == link_id)
 			destroy(route);
 	}
+}
+
+bool route_was_answered(const struct engine *engine, const union ibv_gid *gid, uint32_t qpn)
+{
+	const struct route *route = lookup(engine, gid, qpn);
+
+	return route && route->answered;
 }
 
 void routes_forget_link(struct engine *engine, uint32_t link_id)

@@ -31,6 +31,8 @@ void route_learn_group(struct engine *engine, const union ibv_gid *gid, struct g
 /* The QP is not at the end of that link any more. */
 void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id);
 void routes_forget_link(struct engine *engine, uint32_t link_id);
+/* After -ENOENT: false if that is only because the daemon is gone or silent. */
+bool route_was_answered(const struct engine *engine, const union ibv_gid *gid, uint32_t qpn);
 /* Whether any send is waiting for the daemon to answer. */
 bool routes_hold_sends(const struct engine *engine);
 void routes_done(struct engine *engine);

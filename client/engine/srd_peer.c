@@ -295,7 +295,8 @@ static bool find_link(struct srd_peer *peer)
 		error = open_stream(peer, link);
 	if (error == -ENOMEM)
 		srd_peer_close(peer, IBV_WC_GENERAL_ERR, true);
-	else if (error == -ENOENT && srd_gid_index(engine, gid) >= 0)
+	else if (error == -ENOENT && srd_gid_index(engine, gid) >= 0 &&
+		 route_was_answered(engine, gid, peer->key.qpn))
 		srd_peer_close(peer, IBV_WC_REM_INV_RD_REQ_ERR, true);
 	else if (error == -ENOENT)
 		srd_peer_give_up(peer);

@@ -497,6 +497,30 @@ static void send_above_the_peers_mtu_fails_at_once(void **state)
 	assert_int_equal(status_of(work), IBV_WC_SUCCESS);
 }
 
+static int daemon_error;
+
+static int ask_in_vain(struct engine *engine, const union ibv_gid *gid, uint32_t qpn)
+{
+	(void)engine;
+	(void)gid;
+	(void)qpn;
+	return daemon_error;
+}
+
+static void unanswered_route_is_a_timeout(void **state)
+{
+	const struct work work = { .opcode = IBV_WR_SEND, .to = 0, .qpn = VACANT_QPN };
+
+	(void)state;
+	sender->hooks.ask_route = ask_in_vain;
+	for (int gone = 0; gone <= 1; gone++) {
+		daemon_error = gone ? -EPIPE : 0;
+		node_post(sender, work);
+		network_run_for(network, 6 * NSEC_PER_SEC);
+		assert_int_equal(next_status(), IBV_WC_RESP_TIMEOUT_ERR);
+	}
+}
+
 static void damage(struct parcel *parcel)
 {
 	uint64_t *seed = &network->seed;
@@ -606,6 +630,7 @@ int main(void)
 		LOCAL(old_local_streams_make_way),
 		WIRE(one_host_cannot_take_all_streams),
 		WIRE(send_above_the_peers_mtu_fails_at_once),
+		LOCAL(unanswered_route_is_a_timeout),
 		BOTH(damaged_packets_do_no_harm),
 		cmocka_unit_test(header_is_as_documented),
 	};
