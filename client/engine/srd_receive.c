@@ -258,7 +258,8 @@ static void find_stream(const struct incoming *in)
 	struct srd_stream *stream = srd_stream_find(in->qp->srd, &key);
 	bool open = in->packet->opcode == SRD_OPEN;
 
-	if (!stream && (open || !link_is_lossy(in->link)))
+	/* On a local link an OPEN only asks whether the stream is known. */
+	if (!stream && open == link_is_lossy(in->link))
 		stream = srd_stream_create(in->qp->srd, in->link, &key, in->header.base);
 	if (stream && open) {
 		accept_stream(in, stream);

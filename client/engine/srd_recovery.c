@@ -208,7 +208,9 @@ static void probe(struct srd_peer *peer, uint64_t now)
 	if (++peer->probes > PROBES_TO_GIVE_UP && now - peer->waiting_since >= SILENCE_TIME) {
 		qp_count(qp, COUNTER_LOCAL_ACK_TIMEOUT_ERR, 1);
 		srd_peer_give_up(peer);
-	} else if (lossy) {
+	} else if (!lossy) {
+		srd_send_probe(peer, now);
+	} else {
 		if (peer->probes == PROBES_TO_RESTART)
 			srd_window_restart(&peer->window);
 		qp_count(qp, COUNTER_LOSS_PROBES, 1);

@@ -93,7 +93,8 @@ static bool send_open(struct srd_peer *peer, uint64_t now)
 		start_waiting(peer, now);
 	header = header_for(peer, srd_paths_take(&peer->paths, SRD_ANY_PATH, 1, now), peer->probes);
 	srd_commit(peer->srd->qp, &out, &peer->key, peer->base, &header);
-	peer->state = SRD_OPEN_SENT;
+	if (peer->state == SRD_OPEN_UNSENT)
+		peer->state = SRD_OPEN_SENT;
 	return true;
 }
 
@@ -297,7 +298,9 @@ void srd_send_probe(struct srd_peer *peer, uint64_t now)
 	/* Not in step with the probes' own paths, or only a few pairs would ever be tried. */
 	if (peer->probes % PROBES_PER_PAUSE)
 		peer->paths.for_acks = (peer->paths.for_acks + 1) % peer->paths.count;
-	if (peer->state != SRD_ESTABLISHED) {
+	/* All that a local link can lose is a REJECT that found no room, and an OPEN gets another.
+	 */
+	if (peer->state != SRD_ESTABLISHED || !link_is_lossy(peer->link)) {
 		(void)send_open(peer, now);
 		return;
 	}

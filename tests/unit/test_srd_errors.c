@@ -521,6 +521,20 @@ static void unanswered_route_is_a_timeout(void **state)
 	}
 }
 
+static void dropped_reject_is_asked_for_again(void **state)
+{
+	uint64_t start = virtual_now;
+
+	(void)state;
+	network->nodes[1].dead_paths = UINT32_MAX;
+	node_post(sender, (struct work){ .opcode = IBV_WR_SEND, .to = 1, .qpn = VACANT_QPN });
+	network_run_for(network, NSEC_PER_MSEC);
+	network->nodes[1].dead_paths = 0;
+	assert_int_equal(next_status(), IBV_WC_REM_INV_RD_REQ_ERR);
+	assert_true(virtual_now - start < 200 * NSEC_PER_MSEC);
+	assert_int_equal(sender->silent_peers, 0);
+}
+
 static void damage(struct parcel *parcel)
 {
 	uint64_t *seed = &network->seed;
@@ -631,6 +645,7 @@ int main(void)
 		WIRE(one_host_cannot_take_all_streams),
 		WIRE(send_above_the_peers_mtu_fails_at_once),
 		LOCAL(unanswered_route_is_a_timeout),
+		LOCAL(dropped_reject_is_asked_for_again),
 		BOTH(damaged_packets_do_no_harm),
 		cmocka_unit_test(header_is_as_documented),
 	};
