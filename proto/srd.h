@@ -65,6 +65,8 @@ enum srd_flag {
 	SRD_CONGESTED = 1 << 0,
 	/* Of an ACK: another follows with the rest of the runs. */
 	SRD_MORE = 1 << 1,
+	/* Of a REJECT: `base` is the age of the QP in microseconds. */
+	SRD_HAS_AGE = 1 << 2,
 };
 
 struct srd_header {

@@ -248,6 +248,7 @@ int srd_attach(struct qp *qp)
 		return -ENOMEM;
 	}
 	srd->qp = qp;
+	srd->created_at = srd_now(srd);
 	srd->table = (struct srd_peer_table *)((char *)qp->header + srd_table_offset(&qp->layout));
 	TAILQ_INIT(&srd->messages);
 	TAILQ_INIT(&srd->spare);

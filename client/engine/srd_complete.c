@@ -6,6 +6,11 @@
 #include "client/engine/srd_state.h"
 #include "client/engine/wire.h"
 
+enum {
+	/* Two hosts' clocks are taken to differ in rate by less than one part in this many. */
+	CLOCK_TOLERANCE = 256
+};
+
 /* Of the verdicts that fail a message. */
 static const uint8_t statuses[SRD_VERDICT_COUNT] = {
 	[SRD_NOT_READY] = IBV_WC_RNR_RETRY_EXC_ERR, [SRD_BAD_QP] = IBV_WC_REM_INV_RD_REQ_ERR,
@@ -158,7 +163,50 @@ static bool take_accept(const struct response *response)
 	return true;
 }
 
-/* What was in flight may or may not have been taken, so it cannot go into another stream. */
+static void restart(struct srd_message *message)
+{
+	message->restarted = true;
+	srd_message_postpone(message, 0, 0);
+}
+
+/*
+ * A local request is sent once, so one that is rejected was not taken. Its QPN may have passed to
+ * another process, which a fresh route will show.
+ */
+static void take_local_reject(const struct response *response)
+{
+	struct srd_flight *flight = srd_flight_find(response->peer, response->sequence);
+
+	response->peer->draining = true;
+	if (!flight)
+		return;
+	if (flight->offset || flight->message->restarted)
+		srd_message_finish(flight->message, statuses[SRD_BAD_QP]);
+	else
+		restart(flight->message);
+}
+
+/*
+ * On a wire, a copy of a rejected request may have been taken. But a QP that was made after the
+ * stream's last answer never knew the stream, and no earlier one saw what was sent after that.
+ */
+static void restart_what_is_younger(const struct response *response)
+{
+	struct srd_peer *peer = response->peer;
+	const struct srd_flight *flight = srd_flight_find(peer, response->sequence);
+	uint64_t age = (uint64_t)response->header->base * NSEC_PER_USEC;
+	uint64_t doubt = age / CLOCK_TOLERANCE;
+	struct srd_message *message;
+
+	if (!flight || flight->message->started_at <= peer->heard_at + age + doubt + NSEC_PER_USEC)
+		return;
+	TAILQ_FOREACH(message, &peer->messages, peer_entry)
+		if (message->flights && !message->restarted &&
+		    response->now - message->started_at + doubt < age)
+			restart(message);
+}
+
+/* What may have been taken cannot go into another stream, and fails. */
 static bool take_reject(const struct response *response)
 {
 	struct srd_peer *peer = response->peer;
@@ -168,6 +216,14 @@ static bool take_reject(const struct response *response)
 		return false;
 	if (verdict == SRD_BAD_QP)
 		route_forget(peer->link->engine, peer->key.qpn, peer->link->id);
+	if (link_is_lossy(peer->link)) {
+		if (response->header->flags & SRD_HAS_AGE)
+			restart_what_is_younger(response);
+	} else if (verdict == SRD_BAD_QP && !response->header->attempt) {
+		/* With an attempt, it would be the answer to a probe. */
+		take_local_reject(response);
+		return true;
+	}
 	srd_peer_close(peer, statuses[verdict], peer->state != SRD_ESTABLISHED);
 	srd_peer_run(peer);
 	return true;

@@ -109,6 +109,7 @@ static void close_stream(struct srd_peer *peer)
 	if (peer->state != SRD_CLOSED)
 		idmap_remove(&peer->srd->peers_by_stream, peer->stream);
 	peer->state = SRD_CLOSED;
+	peer->draining = false;
 	peer->link = NULL;
 	sender_dequeue(&peer->sender);
 	timer_stop(&peer->srd->qp->engine->timers, &peer->timer);

@@ -60,6 +60,12 @@ static void reject(const struct incoming *in, enum srd_verdict verdict)
 	struct srd_header header = reply_header(in);
 
 	header.verdict = verdict;
+	if (in->qp) {
+		uint64_t age = (srd_now(in->qp->srd) - in->qp->srd->created_at) / NSEC_PER_USEC;
+
+		header.flags |= SRD_HAS_AGE;
+		header.base = MIN(age, (uint64_t)UINT32_MAX);
+	}
 	reply(in, SRD_REJECT, &header);
 }
 

@@ -241,6 +241,8 @@ static enum progress issue(struct srd_peer *peer, struct srd_message *message, u
 		return progress;
 	if (peer->base == peer->next)
 		start_waiting(peer, now);
+	if (!message->offset)
+		message->started_at = now;
 	*srd_flight_at(peer, peer->next) = flight;
 	launch(peer, peer->next++, &out, now);
 	message->flights++;
@@ -281,6 +283,14 @@ enum turn srd_take_turn(struct sender *sender)
 	uint64_t now = srd_now(peer->srd);
 	enum turn turn = TURN_DONE;
 
+	if (unlikely(peer->draining)) {
+		if (peer->base == peer->next) {
+			srd_peer_close(peer, IBV_WC_REM_INV_RD_REQ_ERR, false);
+			srd_peer_run(peer);
+			srd_conclude(peer->srd);
+		}
+		return TURN_DONE;
+	}
 	if (peer->review_due)
 		srd_find_losses(peer, now);
 	if (likely(peer->state == SRD_ESTABLISHED))

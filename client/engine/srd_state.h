@@ -45,6 +45,9 @@ struct srd_message {
 	uint32_t flights;
 	uint32_t rnr_count;
 	uint64_t due;
+	/* When its first packet was issued; and whether a REJECT has made it start again. */
+	uint64_t started_at;
+	bool restarted;
 };
 
 /* Why a flight was taken for lost. */
@@ -100,6 +103,8 @@ struct srd_peer {
 	uint64_t idle_since;
 
 	enum srd_stream_state state;
+	/* The QP has left a local link. Nothing is issued until all flights have their answers. */
+	bool draining;
 	uint32_t stream;
 	uint32_t token;
 	/* The most data in a packet of a read or a write. */
@@ -156,6 +161,7 @@ struct srd_delay {
 struct srd {
 	struct qp *qp;
 	LIST_ENTRY(srd) engine_entry;
+	uint64_t created_at;
 	/* The first entry of the send ring that is not yet a message. */
 	uint32_t next;
 	/* Oldest first. */

@@ -535,6 +535,75 @@ static void dropped_reject_is_asked_for_again(void **state)
 	assert_int_equal(sender->silent_peers, 0);
 }
 
+static void post_a_burst(void)
+{
+	for (uint32_t i = 0; i < 3; i++) {
+		host_post_recv(server, i, 0, 8);
+		node_post(sender, plain_send);
+	}
+	node_post(sender, (struct work){ .opcode = IBV_WR_RDMA_WRITE, .to = 1, .length = 9000 });
+	host_post_recv(server, 3, 0, 8);
+}
+
+static void assert_burst_arrives_once(void)
+{
+	for (uint32_t i = 0; i < 4; i++)
+		assert_int_equal(next_status(), IBV_WC_SUCCESS);
+	network_run_for(network, NSEC_PER_SEC);
+	assert_int_equal(cq_pending(&server->recv_cq), 3);
+}
+
+static void stale_route_is_asked_for_again(void **state)
+{
+	(void)state;
+	assert_sends_work();
+	/* The number is unknown at the end of the link, until the daemon is asked again. */
+	post_a_burst();
+	idmap_remove(&server->engine.qps, node_qpn(1));
+	for (int step = 0; !sender->question_count; step++) {
+		assert_true(step < 100);
+		network_step(network);
+	}
+	assert_int_equal(idmap_add(&server->engine.qps, node_qpn(1), &server->qp), 0);
+	assert_burst_arrives_once();
+}
+
+static void next_owner_of_a_number_gets_later_sends(void **state)
+{
+	(void)state;
+	assert_sends_work();
+	network_run_for(network, NSEC_PER_SEC);
+	replace_server_qp();
+	network_run_for(network, NSEC_PER_SEC);
+	network->duplication = 500;
+	post_a_burst();
+	assert_burst_arrives_once();
+}
+
+static void forgotten_stream_takes_nothing_twice(void **state)
+{
+	(void)state;
+	network_run_for(network, NSEC_PER_SEC);
+	lose_an_ack();
+	srd_streams_free(server->qp.srd);
+	network_step(network);
+	assert_not_taken_again(IBV_WC_REM_OP_ERR);
+}
+
+static void send_older_than_the_next_owner_fails(void **state)
+{
+	(void)state;
+	assert_sends_work();
+	network_run_for(network, NSEC_PER_SEC);
+	network->nodes[1].dead_paths = UINT32_MAX;
+	host_post_recv(server, 1, 0, 8);
+	node_post(sender, plain_send);
+	network_await(network, &server->recv_cq);
+	replace_server_qp();
+	network_run_for(network, 100 * NSEC_PER_MSEC);
+	assert_not_taken_again(IBV_WC_REM_OP_ERR);
+}
+
 static void damage(struct parcel *parcel)
 {
 	uint64_t *seed = &network->seed;
@@ -646,6 +715,10 @@ int main(void)
 		WIRE(send_above_the_peers_mtu_fails_at_once),
 		LOCAL(unanswered_route_is_a_timeout),
 		LOCAL(dropped_reject_is_asked_for_again),
+		LOCAL(stale_route_is_asked_for_again),
+		WIRE(next_owner_of_a_number_gets_later_sends),
+		WIRE(forgotten_stream_takes_nothing_twice),
+		WIRE(send_older_than_the_next_owner_fails),
 		BOTH(damaged_packets_do_no_harm),
 		cmocka_unit_test(header_is_as_documented),
 	};
