@@ -141,6 +141,21 @@ static bool take_data(const struct response *response)
 	return true;
 }
 
+/* The first answer to a search names a path that works in each direction. */
+static void end_search(const struct response *response)
+{
+	struct srd_peer *peer = response->peer;
+	const struct srd_header *header = response->header;
+
+	if (peer->probes < SRD_PROBES_TO_SEARCH || header->attempt != (uint8_t)peer->probes ||
+	    header->token != peer->token || peer->base == peer->next || !link_is_lossy(peer->link))
+		return;
+	peer->probes = 0;
+	peer->probed_at = response->now;
+	peer->paths.for_acks = header->ack_path % peer->paths.count;
+	srd_send_oldest_on(peer, header->path % peer->paths.count, response->now);
+}
+
 static bool take_accept(const struct response *response)
 {
 	struct srd_peer *peer = response->peer;
@@ -148,6 +163,8 @@ static bool take_accept(const struct response *response)
 
 	if (header->base < mtu_to_bytes(IBV_MTU_256))
 		return false;
+	if (peer->state == SRD_ESTABLISHED)
+		end_search(response);
 	if (peer->state != SRD_OPEN_SENT)
 		return true;
 	peer->state = SRD_ESTABLISHED;

@@ -82,7 +82,7 @@ static void start_waiting(struct srd_peer *peer, uint64_t now)
 	peer->probes = 0;
 }
 
-static bool send_open(struct srd_peer *peer, uint64_t now)
+static bool send_open(struct srd_peer *peer, uint8_t path, uint64_t now)
 {
 	struct srd_outgoing out;
 	struct srd_header header;
@@ -91,7 +91,7 @@ static bool send_open(struct srd_peer *peer, uint64_t now)
 		return false;
 	if (peer->state == SRD_OPEN_UNSENT)
 		start_waiting(peer, now);
-	header = header_for(peer, srd_paths_take(&peer->paths, SRD_ANY_PATH, 1, now), peer->probes);
+	header = header_for(peer, path, peer->probes);
 	srd_commit(peer->srd->qp, &out, &peer->key, peer->base, &header);
 	if (peer->state == SRD_OPEN_UNSENT)
 		peer->state = SRD_OPEN_SENT;
@@ -295,7 +295,8 @@ enum turn srd_take_turn(struct sender *sender)
 		srd_find_losses(peer, now);
 	if (likely(peer->state == SRD_ESTABLISHED))
 		turn = send_packets(peer, now);
-	else if (peer->state == SRD_OPEN_UNSENT && !send_open(peer, now))
+	else if (peer->state == SRD_OPEN_UNSENT &&
+		 !send_open(peer, srd_paths_take(&peer->paths, SRD_ANY_PATH, 1, now), now))
 		turn = TURN_NO_ROOM;
 	srd_watch(peer, now);
 	srd_peer_publish(peer);
@@ -305,16 +306,34 @@ enum turn srd_take_turn(struct sender *sender)
 
 void srd_send_probe(struct srd_peer *peer, uint64_t now)
 {
+	struct srd_paths *paths = &peer->paths;
+	bool search = peer->probes >= SRD_PROBES_TO_SEARCH && paths->count > 1;
+
 	/* Not in step with the probes' own paths, or only a few pairs would ever be tried. */
-	if (peer->probes % PROBES_PER_PAUSE)
-		peer->paths.for_acks = (peer->paths.for_acks + 1) % peer->paths.count;
-	/* All that a local link can lose is a REJECT that found no room, and an OPEN gets another.
-	 */
+	if (search || peer->probes % PROBES_PER_PAUSE)
+		paths->for_acks = (paths->for_acks + 1) % paths->count;
+	for (uint8_t path = 0; search && path < paths->count; path++)
+		(void)send_open(peer, path, now);
+	/* All that a local link can lose is a REJECT that found no room; an OPEN gets another. */
 	if (peer->state != SRD_ESTABLISHED || !link_is_lossy(peer->link)) {
-		(void)send_open(peer, now);
+		if (!search)
+			(void)send_open(peer, srd_paths_take(paths, SRD_ANY_PATH, 1, now), now);
 		return;
 	}
 	if (!srd_flight_at(peer, peer->base)->lost)
 		srd_flight_lose(peer, peer->base, SRD_UNANSWERED, now);
+	(void)resend(peer, peer->base, now);
+}
+
+void srd_send_oldest_on(struct srd_peer *peer, uint8_t path, uint64_t now)
+{
+	struct srd_flight *flight = srd_flight_at(peer, peer->base);
+
+	if (!flight->lost)
+		srd_flight_lose(peer, peer->base, SRD_UNANSWERED, now);
+	/* A flight avoids the path that it last took. */
+	flight->path = (path + 1) % peer->paths.count;
+	peer->paths.current = path;
+	peer->paths.run_left = 1;
 	(void)resend(peer, peer->base, now);
 }

@@ -25,6 +25,8 @@ enum {
 	/* Each delay is twice the one before. */
 	SRD_DELAYS = 10,
 	SRD_FIRST_RNR_DELAY = 2,
+	/* From this probe on, an OPEN goes on every path, in search of a pair that works. */
+	SRD_PROBES_TO_SEARCH = 6,
 };
 
 TAILQ_HEAD(srd_messages, srd_message);
@@ -260,6 +262,8 @@ void srd_commit(const struct qp *qp, const struct srd_outgoing *out, const struc
 enum turn srd_take_turn(struct sender *sender);
 /* Sends the OPEN or the oldest flight again, whatever the window says. */
 void srd_send_probe(struct srd_peer *peer, uint64_t now);
+/* Sends the oldest flight again on a path that a search has found. */
+void srd_send_oldest_on(struct srd_peer *peer, uint8_t path, uint64_t now);
 
 /* srd_recovery.c: losses and timers. */
 

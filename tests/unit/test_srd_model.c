@@ -345,6 +345,33 @@ static void half_the_paths_each_way_are_enough(void **state)
 	}
 }
 
+static void one_path_each_way_is_enough(void **state)
+{
+	(void)state;
+	for (uint32_t pair = 0; pair < SRD_PATHS_MAX * SRD_PATHS_MAX; pair++) {
+		struct network *network = network_create(2, true);
+		struct node *node = &network->nodes[0];
+
+		/* Either from the start, or once the stream is open. */
+		for (uint32_t round = pair % 3 ? 1 : 0; round < 4; round++) {
+			node->dead_paths = round ? ~(1U << pair % SRD_PATHS_MAX) : 0;
+			network->nodes[1].dead_paths = round ? ~(1U << pair / SRD_PATHS_MAX) : 0;
+			for (uint32_t i = 0; i <= round; i++)
+				node_post(node,
+					  (struct work){ .opcode = (round + i) % 2
+									   ? IBV_WR_RDMA_READ
+									   : IBV_WR_RDMA_WRITE,
+							 .to = 1,
+							 .length = 1000 });
+			for (uint32_t i = 0; i <= round; i++)
+				assert_int_equal(
+					network_await(network, &node->host->send_cq).status,
+					IBV_WC_SUCCESS);
+		}
+		network_destroy(network);
+	}
+}
+
 static void lost_tail_is_probed_soon(void **state)
 {
 	const struct work work = { .opcode = IBV_WR_RDMA_WRITE, .to = 1, .length = 8 * HOST_MTU };
@@ -433,6 +460,7 @@ int main(void)
 		cmocka_unit_test(runs_are_long_and_use_every_path),
 		cmocka_unit_test(dead_path_is_left_and_tried_again),
 		cmocka_unit_test(half_the_paths_each_way_are_enough),
+		cmocka_unit_test(one_path_each_way_is_enough),
 		cmocka_unit_test(lost_tail_is_probed_soon),
 		cmocka_unit_test(stalled_receiver_costs_only_probes),
 		cmocka_unit_test(congestion_shrinks_the_window),
