@@ -20,6 +20,11 @@ struct multicast_page {
 	 * knows that its lists of members are whole, without waiting for any notice.
 	 */
 	_Atomic uint32_t generation;
+	/*
+	 * Likewise for routes to usNIC groups, whose numbers soon pass to other owners: changes as
+	 * a roce flow of one is released.
+	 */
+	_Atomic uint32_t flow_generation;
 };
 
 /* IPv6 multicast, or IPv4 multicast mapped into IPv6. */

@@ -193,7 +193,7 @@ const struct schema_attribute schema_attributes[USNIC_ATTR_COUNT] = {
 	ATTRIBUTE(GROUP_LINK, "group_link", U32, "Link to a context with a member of the group",
 		  MULTI),
 	ATTRIBUTE(GROUP_GENERATION, "group_generation", U32,
-		  "The multicast generation that the links belong to"),
+		  "The generation that the links belong to"),
 	ATTRIBUTE(AHN, "ahn", U32, "Address handle number"),
 	ATTRIBUTE(DGID, "dgid", GID, "Destination GID"),
 	ATTRIBUTE(FLOW_LABEL, "flow_label", U32, "IPv6 flow label"),

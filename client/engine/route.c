@@ -37,7 +37,10 @@ struct route {
 	uint32_t link_id;
 	uint32_t attempts;
 	bool answered;
-	/* For a group; and how many answers in a row were out of date on arrival. */
+	/* The last answer led to a flow of a usNIC group, and was of this generation. */
+	bool is_to_flow;
+	uint32_t flow_generation;
+	/* For a multicast group; and how many answers in a row were out of date on arrival. */
 	struct group_links members;
 	uint32_t stale_answers;
 	struct sender_queue waiters;
@@ -90,6 +93,13 @@ static void settle(struct route *route, enum route_state state)
 	}
 }
 
+/* Traffic to known peers goes on without the daemon, and no number changes hands. */
+static void keep_last_answer(struct route *route)
+{
+	route->is_to_flow = false;
+	settle(route, ROUTE_KNOWN);
+}
+
 static void put_question(struct route *route)
 {
 	struct engine *engine = route->engine;
@@ -100,6 +110,8 @@ static void put_question(struct route *route)
 		engine_start_timer(engine, &route->timer, ANSWER_TIME);
 	else if (error == -EAGAIN && ++route->attempts < ANSWER_TIME / ASK_AGAIN_TIME)
 		engine_start_timer(engine, &route->timer, ASK_AGAIN_TIME);
+	else if (error != -EAGAIN && route->is_to_flow)
+		keep_last_answer(route);
 	else
 		settle(route, ROUTE_ABSENT);
 }
@@ -148,6 +160,24 @@ static int await_answer(struct route *route, struct sender *sender)
 	return -EINPROGRESS;
 }
 
+static bool is_stale(const struct route *route)
+{
+	const struct multicast_page *page = route->engine->multicast_page;
+
+	if (!page)
+		return true;
+	if (route->is_to_flow)
+		return atomic_load(&page->flow_generation) != route->flow_generation;
+	return atomic_load(&page->generation) != route->members.generation;
+}
+
+static void refresh(struct route *route)
+{
+	if (route->state == ROUTE_KNOWN && route->stale_answers < STALE_ANSWERS_MAX &&
+	    is_stale(route))
+		put_question(route);
+}
+
 int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, struct sender *sender,
 	       struct link **ret_link)
 {
@@ -157,6 +187,8 @@ int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, st
 
 	if (unlikely(!route))
 		route = ask(engine, gid, qpn);
+	else if (unlikely(route->is_to_flow))
+		refresh(route);
 	error = await_answer(route, sender);
 	if (unlikely(error))
 		return error;
@@ -167,29 +199,30 @@ int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, st
 	return 0;
 }
 
+/* Whether the answer names a link that is up. */
+static bool take_link(struct route *route, const uint32_t *link_id)
+{
+	struct link *link = NULL;
+
+	/* Any other link was announced before this answer, though it may be gone again. */
+	if (link_id && *link_id == USNIC_LINK_SELF)
+		(void)link_get(route->engine, *link_id, &link);
+	else if (link_id)
+		link = idmap_get(&route->engine->links, *link_id);
+	route->answered = true;
+	route->link_id = link ? link->id : 0;
+	return link && link->state == LINK_UP;
+}
+
 void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
 		 const uint32_t *link_id)
 {
 	struct route *route = lookup(engine, gid, qpn);
-	struct link *link = NULL;
 
 	if (!route || route->state != ROUTE_ASKED)
 		return;
-	/* Any other link was announced before this answer, though it may be gone again. */
-	if (link_id && *link_id == USNIC_LINK_SELF)
-		(void)link_get(engine, *link_id, &link);
-	else if (link_id)
-		link = idmap_get(&engine->links, *link_id);
-	route->answered = true;
-	route->link_id = link ? link->id : 0;
-	settle(route, link && link->state == LINK_UP ? ROUTE_KNOWN : ROUTE_ABSENT);
-}
-
-static bool is_stale(const struct route *route)
-{
-	const struct multicast_page *page = route->engine->multicast_page;
-
-	return !page || atomic_load(&page->generation) != route->members.generation;
+	route->is_to_flow = false;
+	settle(route, take_link(route, link_id) ? ROUTE_KNOWN : ROUTE_ABSENT);
 }
 
 int route_find_group(struct engine *engine, const union ibv_gid *gid, struct sender *sender,
@@ -200,9 +233,8 @@ int route_find_group(struct engine *engine, const union ibv_gid *gid, struct sen
 
 	if (!route)
 		route = ask(engine, gid, MULTICAST_QPN);
-	else if (route->state == ROUTE_KNOWN && route->stale_answers < STALE_ANSWERS_MAX &&
-		 is_stale(route))
-		put_question(route);
+	else
+		refresh(route);
 	error = await_answer(route, sender);
 	if (!error)
 		*ret_links = &route->members;
@@ -220,6 +252,35 @@ static void map_multicast_page(struct engine *engine, int fd)
 		engine->multicast_page = page;
 }
 
+static void settle_if_fresh(struct route *route)
+{
+	route->attempts = 0;
+	if (is_stale(route) && ++route->stale_answers < STALE_ANSWERS_MAX) {
+		put_question(route);
+		return;
+	}
+	/* Those who waited make do with this answer; later sends judge it afresh. */
+	route->stale_answers = STALE_ANSWERS_MAX;
+	settle(route, ROUTE_KNOWN);
+	route->stale_answers = 0;
+}
+
+void route_learn_flow(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
+		      uint32_t link_id, uint32_t generation, int page_fd)
+{
+	struct route *route = lookup(engine, gid, qpn);
+
+	if (!route || route->state != ROUTE_ASKED)
+		return;
+	map_multicast_page(engine, page_fd);
+	route->is_to_flow = true;
+	route->flow_generation = generation;
+	if (take_link(route, &link_id))
+		settle_if_fresh(route);
+	else
+		settle(route, ROUTE_ABSENT);
+}
+
 void route_learn_group(struct engine *engine, const union ibv_gid *gid, struct group_links links,
 		       int page_fd)
 {
@@ -233,17 +294,9 @@ void route_learn_group(struct engine *engine, const union ibv_gid *gid, struct g
 	map_multicast_page(engine, page_fd);
 	free(route->members.ids);
 	route->members = links;
-	route->attempts = 0;
 	if (links.count && links.ids[0] == USNIC_LINK_SELF)
 		(void)link_get(engine, USNIC_LINK_SELF, &self);
-	if (is_stale(route) && ++route->stale_answers < STALE_ANSWERS_MAX) {
-		put_question(route);
-		return;
-	}
-	/* Those who waited make do with this answer; later sends judge it afresh. */
-	route->stale_answers = STALE_ANSWERS_MAX;
-	settle(route, ROUTE_KNOWN);
-	route->stale_answers = 0;
+	settle_if_fresh(route);
 }
 
 void route_forget(struct engine *engine, uint32_t qpn, uint32_t link_id)

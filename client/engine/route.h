@@ -13,6 +13,9 @@ int route_find(struct engine *engine, const union ibv_gid *gid, uint32_t qpn, st
 /* The daemon's answer; link_id is NULL if there is no such QP. */
 void route_learn(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
 		 const uint32_t *link_id);
+/* The answer for a flow of a usNIC group, which holds while the page has that flow generation. */
+void route_learn_flow(struct engine *engine, const union ibv_gid *gid, uint32_t qpn,
+		      uint32_t link_id, uint32_t generation, int page_fd);
 
 /* The links to the contexts that have members of a multicast group, by rising id. */
 struct group_links {

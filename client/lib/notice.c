@@ -83,11 +83,14 @@ static void take_route(struct engine *engine, const struct field *notice, struct
 	const struct field *link = field_find(notice, USNIC_ATTR_LINK_ID);
 	const void *gid = field_data(notice, USNIC_ATTR_DGID);
 	uint32_t link_id = link ? link->number : 0;
+	const struct field *generation = field_find(notice, USNIC_ATTR_GROUP_GENERATION);
+	uint32_t qpn = field_number(notice, USNIC_ATTR_RQPN, 0);
 
-	(void)fds;
-	if (gid)
-		route_learn(engine, gid, field_number(notice, USNIC_ATTR_RQPN, 0),
-			    link ? &link_id : NULL);
+	if (gid && link && generation)
+		route_learn_flow(engine, gid, qpn, link_id, generation->number,
+				 fds->count ? fds->fds[0] : -1);
+	else if (gid)
+		route_learn(engine, gid, qpn, link ? &link_id : NULL);
 }
 
 static void take_group(struct engine *engine, const struct field *notice, struct fd_list *fds)

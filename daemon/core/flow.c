@@ -47,6 +47,8 @@ void flow_release(struct flow *flow)
 	STAILQ_REMOVE(&flow->qp->flows, flow, flow, in_qp);
 	restrack_remove(&flow->tracked);
 	idmap_remove(&flow->tracked.device->core->flows, flow->number);
+	if (qp_is_group(flow->qp) && flow->transport == USNIC_TRANSPORT_ROCE && flow->is_recorded)
+		atomic_fetch_add(&flow->tracked.device->core->groups.page->flow_generation, 1);
 	/* Here and now, so that the owner can bind the port again once it has its answer. */
 	close_fd(&flow->socket);
 	if (flow->is_charged)

@@ -296,6 +296,16 @@ static int group_ask(struct context *context, const struct in6_addr *gid, struct
 	return 0;
 }
 
+static void date_route(const struct core *core, struct notice *notice)
+{
+	const struct flow *flow = flow_find(core, notice->qpn);
+
+	notice->leads_to_group = notice->has_link && notice->link_id != USNIC_LINK_WIRE && flow &&
+				 qp_is_group(flow->qp);
+	notice->generation = atomic_load(&core->groups.page->flow_generation);
+	notice->page_fd = core->groups.page_fd;
+}
+
 int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn,
 	      struct refusal *refusal)
 {
@@ -313,6 +323,7 @@ int route_ask(struct context *context, const struct in6_addr *dgid, uint32_t qpn
 	notice->link_id = route.link_id;
 	notice->qpn = qpn;
 	notice->dgid = *dgid;
+	date_route(core_of(context), notice);
 	notice_post(&context->notices, notice);
 	return 0;
 }

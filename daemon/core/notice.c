@@ -109,6 +109,8 @@ static void describe_notice(const struct notice *notice, struct record *record)
 	case USNIC_NOTICE_ROUTE:
 		record_put_number(record, USNIC_ATTR_RQPN, notice->qpn);
 		record_put_bytes(record, USNIC_ATTR_DGID, &notice->dgid, sizeof(notice->dgid));
+		if (notice->leads_to_group)
+			record_put_number(record, USNIC_ATTR_GROUP_GENERATION, notice->generation);
 		break;
 	case USNIC_NOTICE_GROUP:
 		record_put_bytes(record, USNIC_ATTR_DGID, &notice->dgid, sizeof(notice->dgid));
@@ -140,7 +142,7 @@ int notice_take(struct notice_queue *queue, struct record *record, struct fd_lis
 	if (record->error)
 		return record->error;
 	/* Only now, so that waiting notices cost no descriptors. */
-	if (notice->kind == USNIC_NOTICE_GROUP) {
+	if (notice->kind == USNIC_NOTICE_GROUP || notice->leads_to_group) {
 		notice->fds.fds[0] = fcntl(notice->page_fd, F_DUPFD_CLOEXEC, 0);
 		notice->fds.count = notice->fds.fds[0] >= 0;
 	}

@@ -24,6 +24,8 @@ struct notice {
 	uint32_t link_side;
 	uint32_t qpn;
 	uint32_t generation;
+	/* A route to a usNIC group of this host, which comes with a generation and the page. */
+	bool leads_to_group;
 	struct in6_addr dgid;
 	const struct device *device;
 	uint32_t port_changes;

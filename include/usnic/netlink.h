@@ -499,7 +499,10 @@ enum usnic_transport {
 enum usnic_notice {
 	/* LINK_ID, LINK_SIDE, and two descriptors: the link's memory and this side's doorbell. */
 	USNIC_NOTICE_LINK,
-	/* RQPN, DGID and, unless there is no such QP, LINK_ID: answers USNIC_CMD_ROUTE_ASK. */
+	/*
+	 * RQPN, DGID and, unless there is no such QP, LINK_ID: answers USNIC_CMD_ROUTE_ASK. For a
+	 * flow of a usNIC group, also GROUP_GENERATION and the page of USNIC_NOTICE_GROUP.
+	 */
 	USNIC_NOTICE_ROUTE,
 	/* LQPN, QP_GENERATION: someone other than its owner moved the QP to ERR. */
 	USNIC_NOTICE_QP_FATAL,
