@@ -139,6 +139,18 @@ static void release_flows(struct group *group)
 	group->flow_count = 0;
 }
 
+static void report_failure(struct group *group, uint32_t generation)
+{
+	group->reported_generation = generation;
+	(void)event_queue_push(&group->engine->events, IBV_EVENT_QP_FATAL, group, NULL);
+}
+
+/* Generations wrap. */
+static bool is_before(uint32_t generation, uint32_t other)
+{
+	return (int32_t)(generation - other) < 0;
+}
+
 static void enter_state(struct group *group, enum ibv_qp_state state)
 {
 	bool was_enabled = group_is_enabled(group);
@@ -152,7 +164,7 @@ static void enter_state(struct group *group, enum ibv_qp_state state)
 		discard_work(group);
 	if (state == IBV_QPS_ERR) {
 		group_flush(group);
-		(void)event_queue_push(&group->engine->events, IBV_EVENT_QP_FATAL, group, NULL);
+		report_failure(group, group->generation);
 	}
 }
 
@@ -168,6 +180,8 @@ int group_follow(struct group *group, const struct group_verdict *verdict, int *
 		release_flows(group);
 	while (!error && group->flow_count < verdict->flow_count)
 		error = add_flow(group, &verdict->flows[group->flow_count], socket);
+	if (!group->generation)
+		group->reported_generation = verdict->generation - 1;
 	group->generation = verdict->generation;
 	enter_state(group, verdict->state);
 	return error;
@@ -175,6 +189,10 @@ int group_follow(struct group *group, const struct group_verdict *verdict, int *
 
 void group_force_error(struct group *group, uint32_t generation)
 {
+	/* The reply to a reset has overtaken this notice, and only the event is left to give. */
+	if (is_before(group->reported_generation, generation) &&
+	    is_before(generation, group->generation))
+		report_failure(group, generation);
 	if (generation != group->generation || group->state == IBV_QPS_ERR)
 		return;
 	release_flows(group);

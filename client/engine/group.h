@@ -77,6 +77,9 @@ struct group {
 	struct group_shape shape;
 	uint32_t qpn;
 	uint32_t generation;
+	/* No failure is news in this generation or an earlier one, which may be a former group's.
+	 */
+	uint32_t reported_generation;
 	enum ibv_qp_state state;
 
 	/* Oldest first. */

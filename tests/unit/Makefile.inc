@@ -55,6 +55,10 @@ check_PROGRAMS += tests/unit/test_engine_parts
 tests_unit_test_engine_parts_SOURCES = tests/unit/test_engine_parts.c tests/unit/seeded.h
 tests_unit_test_engine_parts_LDADD = $(engine_test_libs)
 
+check_PROGRAMS += tests/unit/test_engine_group
+tests_unit_test_engine_group_SOURCES = tests/unit/test_engine_group.c tests/unit/seeded.h
+tests_unit_test_engine_group_LDADD = $(engine_test_libs)
+
 engine_fixture = tests/unit/engine_fixture.c tests/unit/engine_fixture.h
 
 check_PROGRAMS += tests/unit/test_engine_model
