@@ -19,6 +19,7 @@ enum {
 	MAPPED_WORD = 3,
 	/* So that a burst is not lost at our own end. The system may grant less. */
 	RECEIVE_BUFFER = 4 << 20,
+	PORT_TRIES_MAX = 32,
 };
 
 struct usnic_address endpoint_address_of(const struct sockaddr_in *address)
@@ -119,8 +120,8 @@ static int fit_route(struct usnic_context *context, const struct ping_options *o
 	return 0;
 }
 
-static int create_group(struct endpoint *endpoint, const struct sockaddr_in *source,
-			struct refusal *refusal)
+static int try_port(struct endpoint *endpoint, struct usnic_pd *pd,
+		    const struct sockaddr_in *source, struct refusal *refusal)
 {
 	static const struct usnic_resource_spec resources = {
 		.wqs = 1,
@@ -134,7 +135,6 @@ static int create_group(struct endpoint *endpoint, const struct sockaddr_in *sou
 		.transport = USNIC_TRANSPORT_UDP,
 		.socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0),
 	};
-	struct usnic_pd *pd = NULL;
 	int error;
 
 	if (transport.socket < 0)
@@ -145,11 +145,25 @@ static int create_group(struct endpoint *endpoint, const struct sockaddr_in *sou
 		error = refuse(refusal, -errno, "cannot bind %s:%u: %m",
 			       inet_ntoa(source->sin_addr), ntohs(source->sin_port));
 	else
-		error = explained(usnic_pd_alloc(endpoint->context, &pd), refusal);
-	if (!error)
 		error = explained(usnic_group_create(pd, &resources, &transport, &endpoint->group),
 				  refusal);
 	close(transport.socket);
+	return error;
+}
+
+/* The kernel may choose a port that is already the number of a QP or a flow. */
+static int create_group(struct endpoint *endpoint, const struct sockaddr_in *source,
+			struct refusal *refusal)
+{
+	int tries = source->sin_port ? 1 : PORT_TRIES_MAX;
+	struct usnic_pd *pd = NULL;
+	int error = explained(usnic_pd_alloc(endpoint->context, &pd), refusal);
+
+	if (error)
+		return error;
+	do
+		error = try_port(endpoint, pd, source, refusal);
+	while (error == -EFAULT && --tries);
 	return error;
 }
 
