@@ -134,6 +134,8 @@ daemon_usnicd_SOURCES = \
 	daemon/main.c \
 	daemon/metrics.c \
 	daemon/metrics.h \
+	daemon/net/bound.c \
+	daemon/net/bound.h \
 	daemon/net/interface.c \
 	daemon/net/interface.h \
 	daemon/net/interface_watch.c \

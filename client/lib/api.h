@@ -19,6 +19,8 @@ struct usnic_group {
 	struct group group;
 	struct usnic_pd *pd;
 	uint32_t vf;
+	/* A move has timed out: the group is in ERR here, and perhaps not yet in the daemon. */
+	bool is_in_doubt;
 	LIST_ENTRY(usnic_group) in_pd;
 };
 

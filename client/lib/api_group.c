@@ -79,12 +79,26 @@ static int put_flow(struct record *request, const struct usnic_transport_spec *s
 	return 0;
 }
 
+static bool has_wildcard_address(int socket)
+{
+	struct sockaddr_in bound = { 0 };
+	socklen_t size = sizeof(bound);
+
+	return getsockname(socket, (struct sockaddr *)&bound, &size) == 0 &&
+	       bound.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
 static int call(struct context *context, enum usnic_command command, int socket)
 {
 	const struct fd_list passed = { socket >= 0, { socket } };
+	int error = control_call_passing(&context->control, command, &context->record, &passed,
+					 &api_refusal);
 
-	return control_call_passing(&context->control, command, &context->record, &passed,
-				    &api_refusal);
+	/* The daemon cannot see the address of a socket that has no port. */
+	if (error == -EBUSY && has_wildcard_address(socket))
+		return API_REFUSE(-EACCES,
+				  "the socket must be bound to one address, not to the wildcard");
+	return error;
 }
 
 /* Has the engine do what the daemon's reply says. */
@@ -256,6 +270,33 @@ static int ask_to_move(struct context *context, const struct group *group, uint3
 	return call(context, USNIC_CMD_GROUP_SET, socket);
 }
 
+/* The daemon may yet make a move that timed out. ERR is the one state that both can be sure of. */
+static void give_up(struct context *context, struct usnic_group *whole)
+{
+	struct group *group = &whole->group;
+
+	whole->is_in_doubt = true;
+	engine_enter(group->engine);
+	group_force_error(group, group->generation);
+	engine_leave(group->engine);
+	record_reset(&context->record);
+	record_put_number(&context->record, USNIC_ATTR_LQPN, group->qpn);
+	record_put_number(&context->record, USNIC_ATTR_QP_STATE, IBV_QPS_ERR);
+	(void)control_post(&context->control, USNIC_CMD_GROUP_SET, &context->record);
+}
+
+/* The request of give_up() may have found no room. -EINVAL says that it did arrive. */
+static int settle_doubt(struct context *context, struct usnic_group *whole)
+{
+	int error = ask_to_move(context, &whole->group, IBV_QPS_ERR, -1);
+
+	record_reset(&context->record);
+	if (error && error != -EINVAL)
+		return error;
+	whole->is_in_doubt = false;
+	return 0;
+}
+
 static int move(struct context *context, struct group *group, uint32_t state, int *socket)
 {
 	int error = ask_to_move(context, group, state, *socket);
@@ -284,10 +325,14 @@ int usnic_group_modify(struct usnic_group *group, enum usnic_group_state state,
 		return API_REFUSE(-EINVAL, "%u is not a state of a group", (unsigned int)state);
 	context = group->pd->context;
 	request = context_begin(context);
-	if (flow && takes_flow(&group->group, state))
+	if (group->is_in_doubt)
+		error = settle_doubt(context, group);
+	if (!error && flow && takes_flow(&group->group, state))
 		error = put_flow(request, flow, &socket);
 	if (!error)
 		error = move(context, &group->group, state, &socket);
+	if (error == -ETIMEDOUT)
+		give_up(context, group);
 	close_fd(&socket);
 	context_end(context);
 	return error;

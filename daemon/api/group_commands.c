@@ -2,20 +2,26 @@
 
 #include <errno.h>
 
+#include "common/fdpass.h"
 #include "daemon/core/group.h"
+#include "daemon/net/bound.h"
 #include "daemon/net/wire.h"
 
 #define A(id) USNIC_ATTR_##id
 
 static struct transport_spec transport_of(const struct call *call)
 {
-	return (struct transport_spec){
+	struct transport_spec spec = {
 		.transport = call_number(call, A(FLOW_TRANSPORT)),
 		.number = call_number(call, A(FLOW_NUMBER)),
 		.socket = call->descriptor,
 		.is_elsewhere = call->descriptor >= 0 &&
 				!wire_client_is_here(call->descriptor, call->connection->peer.pid),
 	};
+
+	if (fd_is_udp_socket(spec.socket))
+		spec.bound_error = bound_address(spec.socket, &spec.bound);
+	return spec;
 }
 
 static void put_slots(const struct call *call, const struct vf_share *share)

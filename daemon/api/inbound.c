@@ -18,10 +18,15 @@ enum {
 /* The writing end of a pipe of descriptor numbers. */
 static int closer_fd = -1;
 
-/* One lingering socket would hold up all the descriptors behind it. */
+/*
+ * One lingering socket would hold up all the descriptors behind it. A datagram socket never
+ * lingers, and setting the option would wait for its lock, which its owner can hold for ever.
+ */
 static void close_foreign(int fd)
 {
-	(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 }, sizeof(struct linger));
+	if (fd_socket_option(fd, SO_TYPE) != SOCK_DGRAM)
+		(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
+				 sizeof(struct linger));
 	close(fd);
 }
 

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 
 #include "common/fdpass.h"
 #include "daemon/core/core.h"
@@ -132,21 +133,23 @@ static int check_address(const struct device *device, const struct transport_spe
 static int match_udp(const struct qp *qp, const struct transport_spec *spec, struct match *match,
 		     struct refusal *refusal)
 {
-	struct sockaddr_in bound = { 0 };
-	socklen_t size = sizeof(bound);
+	const struct sockaddr_in bound = spec->bound;
 	int error = check_socket(spec->socket, refusal);
 
 	if (!error)
 		error = check_carrier(qp->tracked.device, refusal);
 	if (error)
 		return error;
-	if (getsockname(spec->socket, (struct sockaddr *)&bound, &size) < 0)
-		return refuse(refusal, -errno, "the socket's address cannot be read: %m");
+	if (spec->is_elsewhere)
+		return check_address(qp->tracked.device, spec, bound.sin_addr, refusal);
+	if (spec->bound_error == -ESRCH)
+		return refuse(refusal, -EBUSY, "the socket is bound to no port");
+	if (spec->bound_error)
+		return refuse(refusal, spec->bound_error, "the socket's address cannot be read: %s",
+			      strerror(-spec->bound_error));
 	if (bound.sin_addr.s_addr == htonl(INADDR_ANY))
 		return refuse(refusal, -EACCES,
 			      "the socket must be bound to one address, not to the wildcard");
-	if (!bound.sin_port)
-		return refuse(refusal, -EBUSY, "the socket is bound to no port");
 	*match = (struct match){ ntohs(bound.sin_port), bound.sin_addr };
 	error = check_address(qp->tracked.device, spec, match->address, refusal);
 	return error ? error : check_number(qp, match->number, -EFAULT, refusal);

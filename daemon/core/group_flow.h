@@ -19,6 +19,9 @@ struct transport_spec {
 	int socket;
 	/* Whether that belongs to another network namespace than the daemon's. */
 	bool is_elsewhere;
+	/* Where a UDP socket is bound, or why that is unknown: -ESRCH if it has no port here. */
+	struct sockaddr_in bound;
+	int bound_error;
 };
 
 /* -EINVAL for an unknown transport, or for what belongs to the other one. */

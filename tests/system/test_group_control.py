@@ -241,7 +241,7 @@ def test_what_is_refused_as_a_socket(owner):
         ("ENOENT", "is not one", open(os.devnull)),
         ("EINVAL", "not AF_INET", socket.socket(socket.AF_UNIX)),
         ("EPERM", "not a UDP socket", socket.socket()),
-        ("EACCES", "wildcard", socket.socket(socket.AF_INET, socket.SOCK_DGRAM)),
+        ("EBUSY", "no port", socket.socket(socket.AF_INET, socket.SOCK_DGRAM)),
         ("EBUSY", "no port", udp(IP_BIND_ADDRESS_NO_PORT, "127.0.0.1")),
         ("EFAULT", "203.0.113.9, which is not", udp(IP_FREEBIND, "203.0.113.9")),
         ("EFAULT", "is taken", taken),
@@ -271,7 +271,7 @@ def test_a_daemon_that_is_out_of_descriptors(owner):
     taken = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
     lowest_free = min(set(range(len(taken) + 1)) - taken)
     with bound() as good:
-        for room, words in (0, "no room for the request's"), (1, "cannot keep the socket"):
+        for room, words in (0, "no room for the request's"), (1, "address cannot be read"):
             resource.prlimit(pid, resource.RLIMIT_NOFILE, (lowest_free + room, limits[1]))
             with owner.refused("EMFILE", words):
                 owner.create(good)
