@@ -244,9 +244,10 @@ void group_udp_discard(struct group *group)
 
 	for (uint32_t i = 0; i < group->flow_count; i++) {
 		int socket = group->flows[i].socket;
-		int count = socket < 0 ? 0 : BATCH_MESSAGES;
+		int count = socket < 0 ? -EAGAIN : 0;
 
-		for (int left = DISCARD_BATCHES_MAX; left && count == BATCH_MESSAGES; left--) {
+		/* News of an earlier send fails a read, or cuts it short, with datagrams left. */
+		for (int left = DISCARD_BATCHES_MAX; left && count != -EAGAIN; left--) {
 			count = receive_messages(socket, messages, BATCH_MESSAGES);
 			group_count(group, COUNTER_DROP_WRONG_STATE, MAX(count, 0));
 		}

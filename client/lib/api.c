@@ -51,13 +51,22 @@ int usnic_open(const char *device_name, struct usnic_context **ret_context)
 	return 0;
 }
 
-static void free_with_groups(struct usnic_pd *pd)
+/*
+ * The daemon would notice the hang-up, but too late for a caller that binds a group's port again.
+ * One that has failed to answer is asked no more.
+ */
+static void free_with_groups(struct usnic_pd *pd, bool *daemon_answers)
 {
+	struct context *context = pd->context;
 	struct usnic_group *next;
 
 	for (struct usnic_group *group = LIST_FIRST(&pd->groups); group; group = next) {
 		next = LIST_NEXT(group, in_pd);
+		record_reset(&context->record);
+		record_put_number(&context->record, USNIC_ATTR_LQPN, group->group.qpn);
 		api_group_free(group);
+		if (*daemon_answers && context_call(context, USNIC_CMD_QP_DEL, NULL) == -ETIMEDOUT)
+			*daemon_answers = false;
 	}
 	free(pd);
 }
@@ -65,6 +74,7 @@ static void free_with_groups(struct usnic_pd *pd)
 void usnic_close(struct usnic_context *handle)
 {
 	struct context *context = (struct context *)handle;
+	bool daemon_answers = true;
 	struct usnic_pd *next;
 
 	if (!context)
@@ -72,7 +82,7 @@ void usnic_close(struct usnic_context *handle)
 	context_begin(context);
 	for (struct usnic_pd *pd = LIST_FIRST(&context->pds); pd; pd = next) {
 		next = LIST_NEXT(pd, in_context);
-		free_with_groups(pd);
+		free_with_groups(pd, &daemon_answers);
 	}
 	context_end(context);
 	context_close(context);

@@ -1,6 +1,7 @@
 /* libusnic's groups: their states, their ends, what an operator sees, and bad arguments. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -153,7 +154,7 @@ static void a_released_number_stops_receiving_and_can_be_chosen(void **state)
 	struct member heir = { .site = a.site, .address = add_flow(&a, USNIC_TRANSPORT_ROCE) };
 	const struct usnic_transport_spec chosen = { USNIC_TRANSPORT_ROCE,
 						     .number = heir.address.number };
-	const uint64_t unknown = counter_of(a.site, "drop_unknown_qp");
+	const uint64_t errors = counter_of(peer.site, "send_err");
 
 	(void)state;
 	move_up_to(&a, USNIC_GROUP_RTS);
@@ -164,12 +165,62 @@ static void a_released_number_stops_receiving_and_can_be_chosen(void **state)
 	move_up_to(&a, USNIC_GROUP_RTS);
 	send_to(&peer, &heir.address, 1, 8);
 	completed(&peer, SEND_CQ, 1, 0);
-	await_counter(a.site, "drop_unknown_qp", unknown + 1);
+	await_counter(peer.site, "send_err", errors + 1);
 	assert_reaches(&peer, &a, &a.address);
 
 	assert_int_equal(usnic_group_create(a.site->pd, &usual_resources, &chosen, &heir.group), 0);
 	move_up_to(&heir, USNIC_GROUP_RTS);
 	assert_reaches(&peer, &heir, &heir.address);
+}
+
+static void the_first_datagram_follows_a_number_to_another_context(void **state)
+{
+	struct member former = ready_member(USNIC_TRANSPORT_ROCE, NULL);
+	struct member peer = ready_member(USNIC_TRANSPORT_ROCE, NULL);
+	struct member heir = { .site = open_site(), .address = former.address };
+	const struct usnic_transport_spec chosen = { USNIC_TRANSPORT_ROCE,
+						     .number = heir.address.number };
+
+	(void)state;
+	assert_reaches(&peer, &former, &former.address);
+	usnic_group_destroy(former.group);
+	assert_int_equal(usnic_group_create(heir.site->pd, &usual_resources, &chosen, &heir.group),
+			 0);
+	move_up_to(&heir, USNIC_GROUP_RTS);
+	assert_reaches(&peer, &heir, &heir.address);
+}
+
+static void a_pending_error_lets_no_early_datagram_through(void **state)
+{
+	struct sockaddr_in at = { .sin_family = AF_INET,
+				  .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	const struct usnic_transport_spec spec = {
+		USNIC_TRANSPORT_UDP, .socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)
+	};
+	const int peer = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct pollfd failure = { .fd = spec.socket };
+	struct member a = { .site = open_site() };
+	socklen_t size = sizeof(at);
+
+	(void)state;
+	assert_return_code(bind(spec.socket, (struct sockaddr *)&at, size), errno);
+	assert_return_code(bind(peer, (struct sockaddr *)&at, size), errno);
+	assert_int_equal(usnic_group_create(a.site->pd, &usual_resources, &spec, &a.group), 0);
+	move_to(&a, USNIC_GROUP_INIT);
+	assert_return_code(getsockname(spec.socket, (struct sockaddr *)&at, &size), errno);
+	assert_int_equal(sendto(peer, "x", 1, 0, (struct sockaddr *)&at, size), 1);
+	assert_true(readable_within(spec.socket, PATIENCE_MS));
+
+	/* Connected to itself, the peer keeps its port and refuses everyone else. */
+	assert_return_code(getsockname(peer, (struct sockaddr *)&at, &size), errno);
+	assert_return_code(connect(peer, (struct sockaddr *)&at, size), errno);
+	assert_return_code(connect(spec.socket, (struct sockaddr *)&at, size), errno);
+	assert_int_equal(send(spec.socket, "x", 1, 0), 1);
+	assert_int_equal(poll(&failure, 1, PATIENCE_MS), 1);
+	move_to(&a, USNIC_GROUP_RTR);
+	assert_false(readable_within(spec.socket, 0));
+	close(spec.socket);
+	close(peer);
 }
 
 static void nothing_is_left_after_destroying_or_closing(void **state)
@@ -186,9 +237,9 @@ static void nothing_is_left_after_destroying_or_closing(void **state)
 	move_to(&a, USNIC_GROUP_ERR);
 	usnic_group_destroy(a.group);
 	assert_no_event(site);
-	await_free_port(&a.address);
+	assert_int_equal(try_bind(&a.address), 0);
 	release(site->context);
-	await_free_port(&b.address);
+	assert_int_equal(try_bind(&b.address), 0);
 	assert_int_equal(open_descriptors(), before);
 }
 
@@ -523,6 +574,8 @@ int main(void)
 		rig_test_both_transports(every_move_leaves_the_flows_and_events_of_the_table),
 		rig_test_both_transports(a_failed_group_flushes_and_can_be_used_again),
 		rig_test(a_released_number_stops_receiving_and_can_be_chosen),
+		rig_test_on_one_host(the_first_datagram_follows_a_number_to_another_context),
+		rig_test_on_one_host(a_pending_error_lets_no_early_datagram_through),
 		rig_test(nothing_is_left_after_destroying_or_closing),
 		rig_test_both_transports(a_deleted_device_flushes_and_wakes),
 		rig_test_both_transports(a_child_neither_uses_nor_keeps_its_parents_groups),
