@@ -150,7 +150,9 @@ struct usnic_transport_spec {
  *	ERR   to RESET
  */
 enum usnic_group_state {
-	/* Takes no requests. Coming here releases the flows and discards all work and completions.
+	/*
+	 * Takes no requests. Coming here from another state releases the flows, and discards all
+	 * work and completions.
 	 */
 	USNIC_GROUP_RESET = 0,
 	/* The queues are disabled: requests wait in them, and datagrams that arrive are dropped. */
@@ -190,6 +192,8 @@ void usnic_group_destroy(struct usnic_group *group);
  *
  * Once its flows have been released, a group that was created as `roce` gets its first one back as
  * it enters INIT. One that was created as `udp` needs a `flow` there.
+ *
+ * -ETIMEDOUT, when the daemon does not answer, leaves the group in ERR.
  */
 int usnic_group_modify(struct usnic_group *group, enum usnic_group_state state,
 		       const struct usnic_transport_spec *flow);

@@ -6,6 +6,7 @@
  *	send ADDRESS	a datagram from the first group
  *	burst ADDRESS	many, and long
  *	reset		moves the first group to RESET
+ *	gid INDEX	queries a GID
  *	event		waits for one of the first context
  *
  * An empty line ends it.
@@ -44,6 +45,9 @@ static int obey(char *line, const struct member *a, const struct member *b)
 		return send_many(a, argument, word[0] == 's' ? 1 : BURST);
 	if (strcmp(word, "reset") == 0)
 		return usnic_group_modify(a->group, USNIC_GROUP_RESET, NULL);
+	if (strcmp(word, "gid") == 0)
+		return usnic_query_gid(a->site->context, strtoul(argument, NULL, 10),
+				       &(struct in6_addr){ 0 });
 	if (strcmp(word, "event") == 0)
 		return (int)next_event(a->site).type;
 	assert_string_equal(word, "talk");

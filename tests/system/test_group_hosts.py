@@ -58,6 +58,17 @@ def test_changes_of_the_interface_are_events(paths, network):
     assert holder.ask("reset") == 0
 
 
+def test_gid_1_is_refused_when_it_is_empty(paths, network):
+    host = network.add_host()
+    holder = Holder(paths, host.daemon, "udp")
+    assert holder.ask("gid 1") == 0
+    host.ip(f"address delete {host.ipv4}/24 dev {host.interface}")
+    while holder.ask("event") != GID_CHANGE:
+        pass
+    assert holder.ask("gid 0") == 0
+    assert holder.ask("gid 1") == -errno.ENOENT
+
+
 def test_an_mtu_that_verbs_would_not_notice_is_an_event(paths, network):
     host = network.add_host()
     holder = Holder(paths, host.daemon, "udp")
