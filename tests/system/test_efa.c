@@ -1,4 +1,5 @@
 /* SRD QPs through libefa: their states, the rules of posting, and every completion status. */
+#include <dlfcn.h>
 #include <infiniband/efadv.h>
 #include <stdlib.h>
 
@@ -10,6 +11,7 @@ enum {
 	NO_HANDLE = 0xffff,
 	/* By this, libfabric knows that it should send again. */
 	VENDOR_RNR = 10,
+	UNSOLICITED_WRITE_RECV = 1 << 0,
 	KEYS = IBV_QP_PKEY_INDEX | IBV_QP_QKEY,
 	TO_INIT = KEYS | IBV_QP_PORT,
 	LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
@@ -32,7 +34,8 @@ static struct ibv_qp_init_attr_ex srd_attributes(const struct node *node, struct
 	return (struct ibv_qp_init_attr_ex){
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 		.pd = node->pd,
-		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ |
+				  IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
 		.qp_type = IBV_QPT_DRIVER,
 		.send_cq = send_cq,
 		.recv_cq = recv_cq,
@@ -40,12 +43,14 @@ static struct ibv_qp_init_attr_ex srd_attributes(const struct node *node, struct
 	};
 }
 
-static struct endpoint *make_srd(struct node *node, struct ibv_cq *recv_cq)
+static struct endpoint *make_flagged_srd(struct node *node, struct ibv_cq *recv_cq, uint16_t flags)
 {
 	struct endpoint *end = scratch(sizeof(*end));
 	struct efadv_qp_init_attr efa = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
 	struct ibv_qp_init_attr_ex attr;
 
+	/* Older headers have no name for them. */
+	memcpy(&efa.driver_qp_type + 1, &flags, sizeof(flags));
 	end->node = node;
 	end->buffer = make_buffer(SIZE);
 	end->mr = make_mr(node, end->buffer, SIZE, FULL_ACCESS);
@@ -58,6 +63,11 @@ static struct endpoint *make_srd(struct node *node, struct ibv_cq *recv_cq)
 				      .qpn = end->qp->qp_num };
 	assert_int_equal(ibv_query_gid(node->context, PORT, 0, &end->self.gid[0]), 0);
 	return end;
+}
+
+static struct endpoint *make_srd(struct node *node, struct ibv_cq *recv_cq)
+{
+	return make_flagged_srd(node, recv_cq, 0);
 }
 
 static struct ibv_qp_attr towards(const struct endpoint *end, enum ibv_qp_state state)
@@ -390,6 +400,62 @@ static void test_a_completion_names_its_sender(void **state)
 	assert_int_equal(deliver(pair).slid, NO_HANDLE);
 }
 
+static void test_an_unsolicited_write_takes_no_receive(void **state)
+{
+	const struct pair pair =
+		pair_of(make_flagged_srd(open_node(), NULL, UNSOLICITED_WRITE_RECV),
+			make_flagged_srd(open_node(), NULL, UNSOLICITED_WRITE_RECV));
+	struct ibv_qp_ex *builder = ibv_qp_to_qp_ex(pair.a->qp);
+	struct ibv_wc completion;
+
+	(void)state;
+	bring_to(pair.a, IBV_QPS_RTS);
+	bring_to(pair.b, IBV_QPS_RTS);
+	fill(pair.a->buffer, SIZE, 3);
+	ibv_wr_start(builder);
+	builder->wr_id = 1;
+	builder->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write_imm(builder, pair.a->peer.rkey, pair.a->peer.buffer, 77);
+	ibv_wr_set_sge(builder, pair.a->mr->lkey, (uintptr_t)pair.a->buffer, SIZE);
+	ibv_wr_set_ud_addr(builder, make_ah(pair.a->node, &pair.a->peer, 0), pair.a->peer.qpn,
+			   QKEY);
+	assert_int_equal(ibv_wr_complete(builder), 0);
+	expect_success(pair.a->send_cq, 1);
+	completion = expect_success(pair.b->recv_cq, 0);
+	assert_int_equal(completion.opcode, IBV_WC_RECV_RDMA_WITH_IMM);
+	assert_int_equal(completion.wc_flags, IBV_WC_WITH_IMM);
+	assert_int_equal(completion.imm_data, 77);
+	assert_filled(pair.b->buffer, SIZE, 3);
+}
+
+/* These are newer than the library that the test is linked with. */
+static void test_the_newer_queries(void **state)
+{
+	typedef int query(void *object, void *attributes, uint32_t inlen);
+	query *sq_depth = dlsym(RTLD_DEFAULT, "efadv_get_max_sq_depth");
+	query *rq_depth = dlsym(RTLD_DEFAULT, "efadv_get_max_rq_depth");
+	query *describe_mr = dlsym(RTLD_DEFAULT, "efadv_query_mr");
+	const struct endpoint *end = make_srd(open_node(), NULL);
+	struct ibv_context *context = end->node->context;
+	struct efadv_device_attr device;
+	uint64_t words[3] = { 0 };
+
+	(void)state;
+	assert_int_equal(efadv_query_device(context, &device, sizeof(device)), 0);
+	assert_int_equal(sq_depth(context, words, sizeof(words)), device.max_sq_wr);
+	assert_int_equal(rq_depth(context, words, sizeof(words)), device.max_rq_wr);
+	assert_int_equal(sq_depth(context, words, sizeof(words[0])), -EINVAL);
+
+	/* Unknown flags for the one, and too many pieces for the other. */
+	words[1] = UINT32_MAX;
+	assert_int_equal(sq_depth(context, words, sizeof(words)), -EINVAL);
+	assert_int_equal(rq_depth(context, words, sizeof(words)), -EINVAL);
+
+	assert_int_equal(describe_mr(end->mr, words, sizeof(words[0])), EINVAL);
+	assert_int_equal(describe_mr(end->mr, words, sizeof(words)), 0);
+	assert_int_equal(words[1], 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -400,6 +466,8 @@ int main(void)
 		rig_test(test_the_rules_of_posting),
 		rig_test(test_failures_leave_the_qp_working),
 		rig_test(test_a_completion_names_its_sender),
+		rig_test(test_an_unsolicited_write_takes_no_receive),
+		rig_test(test_the_newer_queries),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
