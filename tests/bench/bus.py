@@ -12,6 +12,8 @@ from support import Daemon, Paths
 from support.bus import NAME, PATH, PROPERTIES, Bus
 from support.netlink import Context
 
+from .tables import Table, figure
+
 FEW, MANY = 2_000, 100_000
 QPS_A_ROUND = 1_000
 CALLS_A_ROUND = 20
@@ -79,7 +81,7 @@ CALLS = {
 }
 
 
-def report(paths: Paths, rounds: int) -> None:
+def report(paths: Paths, rounds: int) -> Table:
     samples: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -101,8 +103,10 @@ def report(paths: Paths, rounds: int) -> None:
             for name, call in CALLS.items():
                 for rig in few, many:
                     samples[name][f"{len(rig.qps)} QPs"].append(rig.time_call(*call))
-    print("\nD-Bus: medians in us, each with its ratio to the first of its group.")
-    print(f"{'':44}{'elapsed':>16}{'daemon CPU':>16}")
+    title = "D-Bus, with each figure's ratio to the first of its kind"
+    table = Table(
+        "dbus", title, ["Work", "With", "Elapsed (us)", "Ratio", "Daemon CPU (us)", "Ratio"]
+    )
     for name, cases in samples.items():
         medians = {
             label: [median(pair[column] for pair in times) for column in (0, 1)]
@@ -110,5 +114,6 @@ def report(paths: Paths, rounds: int) -> None:
         }
         first = next(iter(medians.values()))
         for label, values in medians.items():
-            cells = (f"{value:10.1f} {value / base:5.2f}" for value, base in zip(values, first))
-            print(f"{name:20}{label:24}{''.join(cells)}")
+            cells = (figure(x) for value, base in zip(values, first) for x in (value, value / base))
+            table.rows.append([name, label, *cells])
+    return table

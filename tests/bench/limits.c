@@ -183,10 +183,10 @@ static const struct floor {
 	double (*measure)(long count);
 	long count;
 } floors[] = {
-	{ "cache_line", "us", cache_line, 2000000 }, /* one way */
+	{ "cache_line", "us", cache_line, 1000000 }, /* one way */
 	{ "memcpy_1m", "GB/s", memcpy_1m, 10000 },
-	{ "two_copy_ring", "GB/s", two_copy_ring, 100000 },
-	{ "vm_writev_8", "us", vm_writev_8, 200000 },
+	{ "two_copy_ring", "GB/s", two_copy_ring, 40000 },
+	{ "vm_writev_8", "us", vm_writev_8, 150000 },
 	{ "vm_writev_1m", "GB/s", vm_writev_1m, 5000 },
 };
 

@@ -2,9 +2,10 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -25,6 +26,7 @@ class Unit(Enum):
     LATENCY = "us"
     BANDWIDTH = "GB/s"
     RATE = "Mmsg/s"
+    CPU = "% of a CPU"
 
 
 @dataclass(frozen=True)
@@ -43,30 +45,57 @@ class Wire:
         return max(size for size in (256, 512, 1024, 2048, 4096) if size + HEADERS <= self.mtu)
 
 
-@dataclass(frozen=True)
 class Testbed:
-    paths: Paths
-    daemon: Daemon
-    processes: Processes
-    cpus: tuple[int, int]
+    """What runs share. Each daemon and each wire is made on first use, and lasts until `close`."""
+
+    def __init__(self, paths: Paths, cpus: tuple[int, int]) -> None:
+        self.paths = paths
+        self.cpus = cpus
+        self.cleanup = ExitStack()
+        self.processes = Processes()
+        self._clients = [self.processes]
+        self._wires: dict[Wire, list[Host]] = {}
+
+    def close(self) -> None:
+        self.end_clients()
+        self.cleanup.close()
+
+    def end_clients(self) -> None:
+        for clients in self._clients:
+            clients.close()
+
+    @cached_property
+    def daemon(self) -> Daemon:
+        daemon = self.cleanup.enter_context(closing(Daemon(self.paths)))
+        daemon.start()
+        self._clients.append(daemon.clients)
+        return daemon
+
+    def _connect(self, wire: Wire) -> list[Host]:
+        hosts = self.cleanup.enter_context(closing(Network(self.paths))).add_hosts(
+            2,
+            mtu=wire.mtu,
+            offloads=wire.offloads,
+            daemon=bool(wire.way_in),
+            steering=wire.way_in,
+            type=wire.device_type,
+        )
+        for host in hosts:
+            if wire.way_in:
+                self._clients.append(host.daemon.clients)
+            if wire.loss is not None:
+                host.lose(wire.loss)
+        return hosts
 
     @contextmanager
     def hosts(self, wire: Wire) -> Iterator[list[Host]]:
-        with closing(Network(self.paths)) as network:
-            hosts = network.add_hosts(
-                2,
-                mtu=wire.mtu,
-                offloads=wire.offloads,
-                daemon=bool(wire.way_in),
-                steering=wire.way_in,
-                type=wire.device_type,
-            )
-            if wire.loss is not None:
-                for host in hosts:
-                    host.lose(wire.loss)
-            yield hosts
-            if wire.loss and not all(host.dropped() for host in hosts):
-                raise ValueError("a lossy wire lost nothing")
+        if wire not in self._wires:
+            self._wires[wire] = self._connect(wire)
+        hosts = self._wires[wire]
+        before = sum(host.dropped() for host in hosts) if wire.loss else 0
+        yield hosts
+        if wire.loss and sum(host.dropped() for host in hosts) == before:
+            raise ValueError("a lossy wire lost nothing")
 
     def pinned(self, side: int, command: Sequence[Word]) -> list[Word]:
         return ["taskset", "-c", self.cpus[side], *command]
@@ -79,7 +108,9 @@ class Testbed:
             def start(side: int, *peer: str) -> Process:
                 words = [*self.pinned(side, command), "-p", port, *peer]
                 host = hosts[side]
-                return host.daemon.popen(*words) if wire.way_in else host.popen(*words)
+                if wire.way_in:
+                    return host.daemon.popen(*words)
+                return self.processes.popen(*words, user=host.user())
 
             server = start(0)
             wait_for_listen(port, server, Path(f"/proc/{hosts[0].pid}/net"))
