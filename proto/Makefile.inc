@@ -14,6 +14,7 @@ proto_libproto_la_SOURCES = \
 	proto/group.h \
 	proto/icrc.c \
 	proto/icrc.h \
+	proto/lease.h \
 	proto/link.h \
 	proto/multicast.h \
 	proto/packet.c \

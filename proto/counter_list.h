@@ -95,7 +95,9 @@
 	X(DROP_SOCKET_FULL, "drop_socket_full", "usnic_socket_full_drops_total", \
 	  "Packets that the relay dropped because their owner's socket was full") \
 	X(DOORBELLS, "doorbells", "usnic_doorbells_total", \
-	  "System calls made to wake a peer")
+	  "System calls made to wake a peer") \
+	X(DIRECT_WRITES, "direct_writes", "usnic_direct_writes_total", \
+	  "RDMA writes that their initiator placed in the target's memory itself")
 /* clang-format on */
 
 #endif

@@ -12,6 +12,8 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/cuts.h \
 	client/engine/datagram.c \
 	client/engine/deliver.c \
+	client/engine/direct.c \
+	client/engine/direct.h \
 	client/engine/doorbell.c \
 	client/engine/engine.c \
 	client/engine/engine.h \
@@ -23,6 +25,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/group_queues.c \
 	client/engine/group_roce.c \
 	client/engine/group_udp.c \
+	client/engine/lease.c \
 	client/engine/link.c \
 	client/engine/link.h \
 	client/engine/lock.h \

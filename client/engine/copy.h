@@ -22,12 +22,18 @@ static inline void copy_payload(char *to, const char *from, size_t length)
 		memcpy(to, from, length);
 }
 
+/* The end of a payload that is stored last, and at once. */
+static inline size_t copy_tail_length(size_t length)
+{
+	if (length >= sizeof(uint64_t))
+		return sizeof(uint64_t);
+	return length >= sizeof(uint32_t) ? sizeof(uint32_t) : MIN(length, 1U);
+}
+
 /* Copies so that a program which watches the last byte, or word, then finds all the others. */
 static inline void copy_in_order(char *to, const char *from, size_t length)
 {
-	size_t tail = length >= sizeof(uint64_t)   ? sizeof(uint64_t)
-		      : length >= sizeof(uint32_t) ? sizeof(uint32_t)
-						   : MIN(length, 1U);
+	size_t tail = copy_tail_length(length);
 	size_t body = length - tail;
 
 	if (body) {

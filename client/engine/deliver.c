@@ -82,6 +82,8 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 	if (unlikely(packet->opcode >= SERVICE_SRD)) {
 		if (packet->opcode == OPCODE_NO_SUCH_QP)
 			route_forget(engine, packet->qpn, link->id);
+		else if (packet->opcode == OPCODE_LEASE)
+			direct_take_lease(link, qp, packet, payload);
 		else
 			srd_deliver(link, qp, packet, payload);
 		return;

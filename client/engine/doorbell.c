@@ -68,8 +68,10 @@ void link_retire_if_idle(struct link *link)
 void link_answer_doorbell(struct link *link)
 {
 	char rings[256];
-	ssize_t count = recv(link->listen_fd, rings, sizeof(rings), MSG_DONTWAIT);
+	ssize_t count;
 
+	direct_hear_doorbell(link);
+	count = recv(link->listen_fd, rings, sizeof(rings), MSG_DONTWAIT);
 	if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) {
 		link_take_down(link);
 		return;

@@ -78,6 +78,7 @@ void engine_settle(struct engine *engine)
 {
 	struct qp *qp;
 
+	leases_fence(engine, NULL);
 	engine_send_what_is_owed(engine);
 	if (engine->wire && engine->wire->link)
 		LIST_FOREACH(qp, &engine->wire->link->qps, link_entry)

@@ -93,6 +93,9 @@ struct engine {
 	struct idmap links;
 	struct idmap routes;
 	LIST_HEAD(, attachment) attachments;
+	/* Set by direct_allow(); and the leases that peers hold here. */
+	bool direct_writes;
+	LIST_HEAD(, grant) grants;
 	/* The daemon's, mapped once this context has sent to a group. */
 	const struct multicast_page *multicast_page;
 	/* By number. */
@@ -184,6 +187,7 @@ void engine_catch_up(struct engine *engine);
 /* The device is gone: every QP fails. */
 void engine_fail(struct engine *engine);
 
+pid_t engine_thread_id(void);
 /* For the child of a fork. */
 void engine_forget_thread_id(void);
 

@@ -24,6 +24,8 @@ static enum outcome execute_write(struct request *request)
 						      request->payload, request->packet->length)))
 		return NO_ACCESS;
 	qp_count(request->qp, COUNTER_RX_WRITE_REQUESTS, !!(request->traits & TRAIT_LAST));
+	if (unlikely(request->qp->link->direct.grant.woken))
+		lease_consider(request);
 	return GO_ON;
 }
 

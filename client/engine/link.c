@@ -26,6 +26,7 @@ enum {
 static void release_resources(struct link *link)
 {
 	timer_stop(&link->engine->timers, &link->timer);
+	direct_release(link);
 	if (link->memory)
 		munmap(link->memory, LINK_MEMORY_SIZE);
 	link->memory = NULL;
@@ -55,6 +56,8 @@ static int bring_up(struct link *link, int memory_fd, unsigned int ours, unsigne
 	ring_init(&link->ring, &halves[ours], &halves[theirs]);
 	timer_stop(&link->engine->timers, &link->timer);
 	link->state = LINK_UP;
+	if (ours != theirs)
+		direct_attach(link, ours);
 	link_start_polling(link);
 	return 0;
 }
@@ -163,6 +166,8 @@ void link_take_down(struct link *link)
 		link_stop_polling(link);
 		engine->hooks->watch_link(engine, link, false);
 	}
+	if (link->direct.grant.qp)
+		lease_fence(link->direct.grant.qp);
 	link->state = LINK_DOWN;
 	release_resources(link);
 	routes_forget_link(engine, link->id);

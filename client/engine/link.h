@@ -6,6 +6,7 @@
 #ifndef CLIENT_ENGINE_LINK_H
 #define CLIENT_ENGINE_LINK_H
 
+#include "client/engine/direct.h"
 #include "client/engine/engine.h"
 #include "client/engine/ring.h"
 
@@ -100,6 +101,7 @@ struct link {
 	 */
 	int ring_fd;
 	int listen_fd;
+	struct direct direct;
 };
 
 /* The link with that id, made if it is new. */

@@ -182,7 +182,7 @@ int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
 	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
 	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
 		qp_flush(qp);
-	else
+	else if (likely(!qp->leased) || !direct_write(qp))
 		requester_run(qp);
 	return 0;
 }

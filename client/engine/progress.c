@@ -168,7 +168,7 @@ void engine_forget_thread_id(void)
 	cached_thread_id = 0;
 }
 
-static pid_t thread_id(void)
+pid_t engine_thread_id(void)
 {
 	if (!cached_thread_id)
 		cached_thread_id = gettid();
@@ -177,7 +177,7 @@ static pid_t thread_id(void)
 
 static bool shares_cpu_with_peer(struct engine *engine)
 {
-	uint64_t poller = (uint64_t)thread_id() << 32 | (uint32_t)(sched_getcpu() + 1);
+	uint64_t poller = (uint64_t)engine_thread_id() << 32 | (uint32_t)(sched_getcpu() + 1);
 	struct link *link;
 	bool shared = false;
 

@@ -127,6 +127,8 @@ static void enter_state(struct qp *qp, enum ibv_qp_state state)
 {
 	bool entered = qp->state != state;
 
+	if (qp->grant)
+		lease_fence(qp);
 	if (state == IBV_QPS_ERR) {
 		reply_take_leave(qp);
 		reply_end_pause(qp);
@@ -146,6 +148,8 @@ static void write_error_word(struct qp *qp, enum ibv_qp_state state, enum ibv_wc
 				     .state = state,
 				     .status = cause };
 
+	if (qp->grant)
+		lease_fence(qp);
 	atomic_store_explicit(&qp->header->error, word.whole, memory_order_release);
 	qp->engine->hooks->qp_stopped(qp->engine, qp->verbs.qp_num);
 }
@@ -176,6 +180,8 @@ void qp_force_error(struct qp *qp, uint32_t generation)
 	qp->fatal_generation = generation;
 	if (generation != qp->generation || qp->state == IBV_QPS_ERR)
 		return;
+	if (qp->grant)
+		lease_fence(qp);
 	qp_raise(qp, IBV_EVENT_QP_FATAL);
 	enter_state(qp, IBV_QPS_ERR);
 }
@@ -186,6 +192,10 @@ static void use_link(struct qp *qp, struct link *link)
 
 	if (old == link)
 		return;
+	if (qp->grant)
+		lease_fence(qp);
+	if (qp->grant)
+		lease_forget(qp);
 	sender_dequeue(&qp->requester.sender);
 	sender_dequeue(&qp->responder.sender);
 	timer_stop(&qp->engine->timers, &qp->responder.pace.timer);
@@ -357,6 +367,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t
 		qp_force_error(qp, qp->fatal_generation);
 		return;
 	}
+	if (qp->grant)
+		lease_fence(qp);
 	store_attributes(qp, attr, mask);
 	if (mask & IBV_QP_AV)
 		use_link(qp, link);

@@ -149,6 +149,9 @@ struct qp {
 	uint8_t service;
 	uint8_t mtu_order;
 	bool signal_all;
+	/* Direct writes: whether it may hold a lease, and the one that it has granted, or NULL. */
+	bool leased;
+	struct grant *grant;
 	uint32_t async_events;
 
 	struct requester requester;

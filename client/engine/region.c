@@ -1,5 +1,7 @@
 #include "client/engine/region.h"
 
+#include "client/engine/direct.h"
+
 int region_add(struct engine *engine, struct region *region)
 {
 	return idmap_add(&engine->regions, region->key >> KEY_TAG_BITS, region);
@@ -7,6 +9,7 @@ int region_add(struct engine *engine, struct region *region)
 
 void region_remove(struct engine *engine, struct region *region)
 {
+	leases_fence(engine, region);
 	idmap_remove(&engine->regions, region->key >> KEY_TAG_BITS);
 }
 

@@ -226,6 +226,8 @@ void responder_receive(struct qp *qp, const struct packet *packet, const char *p
 	};
 	enum outcome outcome = GO_ON;
 
+	if (unlikely(qp->grant))
+		lease_end(qp);
 	if (unlikely(packet->flags & PACKET_CONGESTED))
 		congestion_marked(qp, packet);
 		/* Unrolled, the checks become direct calls and are inlined. */

@@ -84,6 +84,13 @@ static int refuse_for_descriptors(struct refusal *refusal)
 	return refuse(refusal, -EMFILE, "this process has no room for the context's descriptors");
 }
 
+static bool wants_direct_writes(void)
+{
+	const char *setting = secure_getenv("USNIC_DIRECT_WRITES");
+
+	return !setting || strcmp(setting, "0") != 0;
+}
+
 static int create(struct context *context, const char *device_name, struct refusal *refusal)
 {
 	struct record *record = &context->record;
@@ -119,6 +126,7 @@ static int create(struct context *context, const char *device_name, struct refus
 		return refuse_for_descriptors(refusal);
 
 	context->engine.counters = ((struct context_page *)page)->counters;
+	direct_allow(&context->engine, wants_direct_writes());
 	port_tell_engine(context);
 	notice_ask_next(context);
 	return 0;
@@ -175,6 +183,7 @@ void context_close(struct context *context)
 		return;
 	state = cancel_defer();
 	engine_enter(&context->engine);
+	direct_allow(&context->engine, false);
 	engine_settle(&context->engine);
 	engine_leave(&context->engine);
 	thread_release(context);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/engine/direct.h"
 #include "client/verbs/memory.h"
 
 #undef ibv_reg_mr
@@ -164,6 +165,7 @@ static int bar_windows(struct context *context, struct region *region, struct re
 static void set_region(struct context *context, struct region *region, const struct region *wanted)
 {
 	engine_enter(&context->engine);
+	leases_fence(&context->engine, region);
 	region->access = wanted->access;
 	region->pdn = wanted->pdn;
 	region->iova = wanted->iova;

@@ -128,6 +128,8 @@ int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask,
 	if (qp->engine->broken)
 		return errno = -qp->engine->broken;
 	engine_enter(qp->engine);
+	if (qp->grant)
+		lease_account(qp);
 	*attr = qp->attr;
 	attr->qp_state = qp->state;
 	attr->cur_qp_state = qp->state;

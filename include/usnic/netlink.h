@@ -441,6 +441,7 @@ enum usnic_attribute {
 	/* What a QP of type DRIVER is. */
 	USNIC_ATTR_QP_SUBTYPE,
 	USNIC_ATTR_ON_DEMAND,
+	USNIC_ATTR_STAT_DIRECT_WRITES,
 
 	USNIC_ATTR_COUNT
 };

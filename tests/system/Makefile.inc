@@ -128,3 +128,7 @@ tests_system_test_group_api_LDADD = tests/system/libriggroups.la
 tests_system_test_group_api_LDFLAGS = -no-install
 tests_system_test_group_traffic_LDADD = tests/system/libriggroups.la
 tests_system_test_group_traffic_LDFLAGS = -no-install
+
+check_PROGRAMS += tests/system/test_direct_writes
+tests_system_test_direct_writes_LDADD = tests/system/libriggroups.la
+tests_system_test_direct_writes_LDFLAGS = -no-install -export-dynamic
