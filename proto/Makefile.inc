@@ -4,6 +4,8 @@ proto_libproto_la_SOURCES = \
 	proto/access.h \
 	proto/counter_list.h \
 	proto/counters.h \
+	proto/crc.c \
+	proto/crc.h \
 	proto/device.h \
 	proto/filter.c \
 	proto/filter.h \

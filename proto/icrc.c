@@ -1,18 +1,24 @@
 #include "proto/icrc.h"
 
 #include <endian.h>
-#include <libdeflate.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/udp.h>
 #include <pthread.h>
 #include <string.h>
 
+#include "proto/crc.h"
 #include "proto/grh.h"
 
 enum {
-	/* In the place of InfiniBand's local route header. */
-	LRH_SIZE = 8,
+	/*
+	 * Eight bytes of ones stand for InfiniBand's local route header. The first four just clear
+	 * a register that starts as ones, and ours starts clear.
+	 */
+	LRH_SIZE = 4,
+	/* The most of a frame that goes in the head, and what comes before it there. */
+	LEAD_MAX = 2 * CRC_BLOCK,
+	BEFORE_LEAD = 2 * CRC_BLOCK,
 	/* The byte of the BTH that switches may change. */
 	BTH_CONGESTION_BYTE = 4,
 	IPV4_IN_GID = 12,
@@ -20,6 +26,8 @@ enum {
 	ID_TO_FRAME = sizeof(struct iphdr) - offsetof(struct iphdr, id) + sizeof(struct udphdr),
 	WORD = 4,
 };
+
+_Static_assert(ROCE_HEADERS_MAX + CRC_BLOCK <= LEAD_MAX, "the head has room for any lead");
 
 /* Polynomials are as the CRC's register holds them, with the constant term in the top bit. */
 static const uint32_t generator = 0xedb88320;
@@ -71,20 +79,46 @@ static char *put_udp(char *to, const struct roce_envelope *envelope, size_t udp_
 	return mempcpy(to, &header, sizeof(header));
 }
 
+/* The CRC's head is the masked headers and the frame's lead; its body, the rest of the frame. */
+static uint32_t compute(const char *frame, size_t lead, const char *body, size_t body_size,
+			char *copy, const struct roce_envelope *envelope)
+{
+	bool ipv4 = gid_is_ipv4(&envelope->destination);
+	size_t udp_size = sizeof(struct udphdr) + lead + body_size + ROCE_ICRC_SIZE;
+	size_t outer = LRH_SIZE + (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr)) +
+		       sizeof(struct udphdr);
+	char head[BEFORE_LEAD + LEAD_MAX];
+	char *at = head + BEFORE_LEAD - outer;
+	size_t head_size = (outer + lead + CRC_BLOCK - 1) / CRC_BLOCK * CRC_BLOCK;
+	const struct crc_message message = { head + BEFORE_LEAD + lead - head_size, head_size, body,
+					     body_size };
+
+	memset(at - CRC_BLOCK, 0, CRC_BLOCK);
+	memset(at, UINT8_MAX, LRH_SIZE);
+	at += LRH_SIZE;
+	at = ipv4 ? put_ipv4(at, envelope, udp_size) : put_ipv6(at, envelope, udp_size);
+	at = put_udp(at, envelope, udp_size);
+	memcpy(at, frame, lead);
+	at[BTH_CONGESTION_BYTE] = (char)UINT8_MAX;
+	return crc_of(&message, copy);
+}
+
 uint32_t icrc_compute(const char *frame, size_t size, const struct roce_envelope *envelope)
 {
-	char masked[LRH_SIZE + sizeof(struct ip6_hdr) + sizeof(struct udphdr) + ROCE_BTH_SIZE];
-	size_t udp_size = sizeof(struct udphdr) + size + ROCE_ICRC_SIZE;
-	char *at = masked + LRH_SIZE;
+	size_t lead = ROCE_BTH_SIZE + (size - ROCE_BTH_SIZE) % CRC_BLOCK;
 
-	memset(masked, UINT8_MAX, LRH_SIZE);
-	at = gid_is_ipv4(&envelope->destination) ? put_ipv4(at, envelope, udp_size)
-						 : put_ipv6(at, envelope, udp_size);
-	at = put_udp(at, envelope, udp_size);
-	memcpy(at, frame, ROCE_BTH_SIZE);
-	at[BTH_CONGESTION_BYTE] = (char)UINT8_MAX;
-	return libdeflate_crc32(libdeflate_crc32(0, masked, at + ROCE_BTH_SIZE - masked),
-				frame + ROCE_BTH_SIZE, size - ROCE_BTH_SIZE);
+	return compute(frame, lead, frame + lead, size - lead, NULL, envelope);
+}
+
+uint32_t icrc_copy(char *frame, size_t offset, const char *payload, size_t length,
+		   const struct roce_envelope *envelope)
+{
+	size_t odd = length % CRC_BLOCK;
+
+	if (odd)
+		memcpy(frame + offset, payload, odd);
+	return compute(frame, offset + odd, payload + odd, length - odd, frame + offset + odd,
+		       envelope);
 }
 
 static uint32_t multiply(uint32_t a, uint32_t b)

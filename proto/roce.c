@@ -239,6 +239,24 @@ void roce_encode(char *frame, const struct packet *packet, const struct roce_env
 	memcpy(at, &icrc, sizeof(icrc));
 }
 
+void roce_encode_from(char *frame, const struct packet *packet, const char *payload,
+		      const struct roce_envelope *envelope)
+{
+	unsigned int headers = headers_of(packet->opcode);
+	char *at = frame;
+	uint32_t icrc;
+
+	if (pad_for(packet->length) || headers & ATOMIC_ETH) {
+		memcpy(frame + roce_payload_offset(packet->opcode), payload, packet->length);
+		roce_encode(frame, packet, envelope);
+		return;
+	}
+	put_bth(&at, packet);
+	put_headers(&at, packet, headers);
+	icrc = htole32(icrc_copy(frame, at - frame, payload, packet->length, envelope));
+	memcpy(at + packet->length, &icrc, sizeof(icrc));
+}
+
 enum roce_verdict roce_decode(char *frame, size_t size, struct roce_envelope *envelope,
 			      struct packet *ret_packet, char **ret_payload)
 {

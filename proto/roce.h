@@ -50,6 +50,9 @@ size_t roce_frame_size(const struct packet *packet);
 
 /* Writes the rest of a frame around its payload, which is in place. */
 void roce_encode(char *frame, const struct packet *packet, const struct roce_envelope *envelope);
+/* The same with a payload that is elsewhere, which costs less than copying it first. */
+void roce_encode_from(char *frame, const struct packet *packet, const char *payload,
+		      const struct roce_envelope *envelope);
 
 /*
  * Checks and reads a frame. A socket hides the IPv4 id, so envelope->id is a guess, which is put

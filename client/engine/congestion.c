@@ -93,8 +93,7 @@ bool congestion_admits(const struct qp *qp, uint32_t limit, uint32_t count)
 bool congestion_wants_ack(const struct qp *qp, uint32_t limit)
 {
 	return flight(qp) + 1 >= limit ||
-	       qp->requester.congestion.unasked + 1 >=
-		       MIN(limit / ACKS_PER_WINDOW, (uint32_t)ACK_REQUEST_INTERVAL);
+	       qp->requester.congestion.unasked + 1 >= limit / ACKS_PER_WINDOW;
 }
 
 void congestion_sent(struct qp *qp, bool asked)

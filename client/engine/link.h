@@ -175,6 +175,17 @@ static inline void link_touch(struct link *link)
 bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct ring_space *space);
 void wire_commit(struct wire *wire, const struct packet *packet,
 		 const struct ibv_global_route *route);
+/* Between those two, in place of filling the space: the commit copies the payload from there. */
+void wire_lend(struct wire *wire, const char *payload);
+/* Whether the newest bundle is under way, and has room for more. */
+bool wire_is_bundling(const struct wire *wire);
+
+/* A turn runs over to fill a bundle, since a small one costs nearly as much as a full one. */
+static inline bool link_turn_goes_on(const struct link *link, uint32_t packets, uint32_t bytes)
+{
+	return likely(packets < TURN_PACKETS && bytes < TURN_BYTES) ||
+	       (link && link->wire && wire_is_bundling(link->wire));
+}
 
 /* False if there is no room for a packet with that opcode and length. */
 static inline bool link_reserve(struct link *link, uint8_t opcode, uint32_t length,

@@ -24,6 +24,20 @@ __attribute__((always_inline)) static inline bool pieces_gather(const struct eng
 	return likely(memory) && region_read(region, to, memory, length);
 }
 
+/* Where those bytes can be read in place, until the lock is released; NULL if they cannot. */
+static inline const char *pieces_locate(const struct engine *engine, struct sge_list list,
+					uint32_t offset, uint32_t length)
+{
+	const struct region *region;
+
+	if (!first_piece_holds(&list, offset, length))
+		return NULL;
+	region = region_find(engine, list.sges->lkey, list.pdn, 0);
+	if (!region || !region_is_plain(region))
+		return NULL;
+	return region_range(region, list.sges->addr + offset, length);
+}
+
 __attribute__((always_inline)) static inline bool pieces_scatter(const struct engine *engine,
 								 struct sge_list list,
 								 uint32_t offset, const char *from,

@@ -47,6 +47,8 @@ void recovery_sending(struct qp *qp, uint32_t psn, bool asked)
 		return;
 	recovery->sampled_at = first ? recovery->progress_at : now_of(qp);
 	recovery->sampled_psn = psn;
+	/* Silence means nothing until a response has been asked for. */
+	recovery->quiet_since = recovery->sampled_at;
 }
 
 void recovery_progressed(struct qp *qp)

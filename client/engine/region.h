@@ -77,6 +77,12 @@ static inline bool region_read(const struct region *region, char *to, const char
 	return true;
 }
 
+/* Whether its memory may be read in place, and not through region_read(). */
+static inline bool region_is_plain(const struct region *region)
+{
+	return !(region->access & IBV_ACCESS_ON_DEMAND);
+}
+
 /* The last bytes land last; eight aligned bytes land in one store, as ATOMIC WRITE needs. */
 static inline bool region_write(const struct region *region, char *memory, const char *from,
 				size_t length)

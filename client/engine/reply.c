@@ -119,6 +119,10 @@ static bool read_memory(const struct qp *qp, const struct answer *answer, char *
 		remote_key_find(qp->engine, answer->key, user, IBV_ACCESS_REMOTE_READ);
 	const char *source = region_range(region, answer->address + answer->offset, length);
 
+	if (source && qp->link->wire && region_is_plain(region)) {
+		wire_lend(qp->link->wire, source);
+		return true;
+	}
 	return source && region_read(region, to, source, length);
 }
 
@@ -170,7 +174,7 @@ static enum turn send_answers(struct qp *qp)
 				responder->answers_unsent++;
 			continue;
 		}
-		if (bytes >= TURN_BYTES)
+		if (!link_turn_goes_on(qp->link, 0, bytes))
 			return TURN_OVER;
 		if (unlikely(paced) && !pace_admits(qp))
 			return TURN_DONE;

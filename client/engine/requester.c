@@ -140,6 +140,18 @@ static uint32_t payload_length(const struct qp *qp, unsigned int traits, uint32_
 	return traits & TRAIT_ATOMIC ? sizeof(struct atomic_operands) : 0;
 }
 
+static bool lend_payload(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+			 uint32_t length)
+{
+	const struct sge_list list = { wqe->sges, wqe->sge_count, qp->pdn };
+	const char *memory = wqe->flags & IBV_SEND_INLINE
+				     ? NULL
+				     : pieces_locate(qp->engine, list, offset, length);
+
+	wire_lend(qp->link->wire, memory);
+	return memory;
+}
+
 static bool fill_payload(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset, char *to,
 			 uint32_t length)
 {
@@ -150,7 +162,8 @@ static bool fill_payload(const struct qp *qp, const struct send_wqe *wqe, uint32
 		memcpy(to, &operands, sizeof(operands));
 		return true;
 	}
-	return requester_gather(qp, wqe, offset, to, length);
+	return (qp->link->wire && lend_payload(qp, wqe, offset, length)) ||
+	       requester_gather(qp, wqe, offset, to, length);
 }
 
 /* Sends the packet that uses `count` PSNs from psn, and returns its length or NO_ROOM. */
@@ -352,7 +365,7 @@ static enum turn send_some(struct qp *qp)
 {
 	uint32_t bytes = 0;
 
-	for (int packets = 0; packets < TURN_PACKETS && bytes < TURN_BYTES; packets++) {
+	for (int packets = 0; link_turn_goes_on(qp->link, packets, bytes); packets++) {
 		struct send_wqe *wqe = next_request(qp);
 		int length;
 

@@ -62,6 +62,8 @@ struct outbox {
 	uint32_t sent;
 	uint32_t count;
 	uint32_t size;
+	/* The payload of the frame that is being built, unless it is in place. */
+	const char *lent;
 	/* Runs while the main socket is full. */
 	struct timer retry;
 	/* Some drivers cannot cut datagrams apart, which shows only on trying. */

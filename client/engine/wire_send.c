@@ -168,7 +168,13 @@ bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct rin
 	if (wire_is_full(wire))
 		return false;
 	space->payload = outbox->frames + outbox->size + roce_payload_offset(opcode);
+	outbox->lent = NULL;
 	return true;
+}
+
+void wire_lend(struct wire *wire, const char *payload)
+{
+	wire->outbox.lent = payload;
 }
 
 /* The transport backs off when a router marks its packets, so it need not lose them. */
@@ -181,16 +187,30 @@ static uint8_t traffic_class_of(const struct packet *packet, const struct ibv_gl
 			: route->traffic_class;
 }
 
+static bool takes_frame(const struct bundle *bundle, uint32_t size)
+{
+	return size <= bundle->frame_size &&
+	       bundle->size == bundle->envelope.id * bundle->frame_size &&
+	       bundle->envelope.id < BUNDLE_FRAMES_MAX && bundle->size + size <= BUNDLE_BYTES_MAX;
+}
+
+bool wire_is_bundling(const struct wire *wire)
+{
+	const struct outbox *outbox = &wire->outbox;
+	const struct bundle *last;
+
+	if (!outbox->count)
+		return false;
+	last = &outbox->bundles[outbox->count - 1];
+	return last->envelope.id > 1 && takes_frame(last, last->frame_size);
+}
+
 /* A bundle is steered as a whole, so it is for one QP alone. */
 static bool can_join(const struct bundle *last, const struct bundle *next)
 {
 	return last->qpn == next->qpn && last->outlet == next->outlet &&
-	       next->frame_size <= last->frame_size &&
-	       last->size == last->envelope.id * last->frame_size &&
-	       last->envelope.id < BUNDLE_FRAMES_MAX &&
-	       last->size + next->frame_size <= BUNDLE_BYTES_MAX &&
-	       last->flow_label == next->flow_label && last->traffic_class == next->traffic_class &&
-	       last->hop_limit == next->hop_limit &&
+	       takes_frame(last, next->frame_size) && last->flow_label == next->flow_label &&
+	       last->traffic_class == next->traffic_class && last->hop_limit == next->hop_limit &&
 	       gid_equal(&last->envelope.source, &next->envelope.source) &&
 	       gid_equal(&last->envelope.destination, &next->envelope.destination);
 }
@@ -217,6 +237,7 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 	struct engine *engine = wire->link->engine;
 	struct outbox *outbox = &wire->outbox;
 	struct bundle *bundle = &outbox->bundles[outbox->count];
+	char *frame = outbox->frames + outbox->size;
 	uint32_t frame_size = roce_frame_size(packet);
 	uint8_t outlet = outlet_of(wire, packet);
 
@@ -240,7 +261,10 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 		bundle--;
 	else
 		outbox->count++;
-	roce_encode(outbox->frames + outbox->size, packet, &bundle->envelope);
+	if (outbox->lent)
+		roce_encode_from(frame, packet, outbox->lent, &bundle->envelope);
+	else
+		roce_encode(frame, packet, &bundle->envelope);
 	bundle->envelope.id++;
 	bundle->size += frame_size;
 	outbox->size += frame_size;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "proto/crc.h"
 #include "proto/icrc.h"
 #include "proto/srd.h"
 #include "tests/unit/seeded.h"
@@ -55,11 +56,16 @@ static struct frame encoded(const struct packet *packet, const void *payload,
 			    struct roce_envelope envelope)
 {
 	struct frame frame = { .size = roce_frame_size(packet) };
+	char other[sizeof(frame.bytes)];
 
 	memset(frame.bytes, 0xa5, sizeof(frame.bytes));
 	memcpy(frame.bytes + roce_payload_offset(packet->opcode), payload, packet->length);
 	roce_encode(frame.bytes, packet, &envelope);
 	assert_int_equal((uint8_t)frame.bytes[frame.size], 0xa5);
+	/* Either way of encoding gives the same frame. */
+	memset(other, 0xa5, sizeof(other));
+	roce_encode_from(other, packet, payload, &envelope);
+	assert_memory_equal(other, frame.bytes, frame.size + 1);
 	return frame;
 }
 
@@ -392,10 +398,36 @@ static void test_a_right_icrc_excuses_nothing_else(void **state)
 	}
 }
 
+static void test_the_fast_crc_is_the_portable_one(void **state)
+{
+	char bytes[MTU + 3 * CRC_BLOCK], copy[MTU + 1];
+	uint64_t seed = 1;
+
+	(void)state;
+	for (size_t size = 0; size <= MTU; size += CRC_BLOCK) {
+		const char *head = bytes + random_below(&seed, CRC_BLOCK);
+		size_t head_size = (size_t)CRC_BLOCK << random_below(&seed, 2);
+		const struct crc_message message = { head, head_size, head + head_size, size };
+		uint32_t expected;
+
+		random_fill(&seed, bytes, sizeof(bytes));
+		expected = crc_portable(&message, NULL);
+		assert_int_equal(crc_of(&message, NULL), expected);
+		memset(copy, 0, sizeof(copy));
+		assert_int_equal(crc_of(&message, copy), expected);
+		assert_memory_equal(copy, message.body, size);
+		assert_int_equal(copy[size], 0);
+		memset(copy, 0, sizeof(copy));
+		assert_int_equal(crc_portable(&message, copy), expected);
+		assert_memory_equal(copy, message.body, size);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_known_icrcs),
+		cmocka_unit_test(test_the_fast_crc_is_the_portable_one),
 		cmocka_unit_test(test_df_may_be_clear_but_no_other_flag_set),
 		cmocka_unit_test(test_headers_lie_as_specified),
 		cmocka_unit_test(test_every_opcode_makes_a_round_trip),
