@@ -34,11 +34,16 @@ check-local: $(check_PROGRAMS) stage
 interop: $(check_PROGRAMS) stage
 	@cd $(srcdir) && $(pytest) --dist loadgroup tests/interop $(PYTEST_ARGS)
 
+check_PROGRAMS += tests/bench/among_idle
+tests_bench_among_idle_SOURCES = tests/bench/among_idle.c tests/bench/objects.c
+tests_bench_among_idle_LDADD = $(LIBIBVERBS_LIBS)
+
 check_PROGRAMS += tests/bench/datagrams tests/bench/limits tests/bench/udp
 tests_bench_datagrams_LDADD = client/lib/libapi.la
 
 # Not prerequisites: `all` runs a make of its own, which would build the libraries at the same time.
 bench: stage
+	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/among_idle$(EXEEXT)
 	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/datagrams$(EXEEXT) tests/bench/limits$(EXEEXT) \
 		tests/bench/udp$(EXEEXT)
 	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)

@@ -14,12 +14,12 @@ from fnmatch import fnmatchcase
 
 from support import Paths
 
-from . import bus, loss, rows
+from . import bus, crowd, emulated, loss, page, plot, rows, sizes
 from .compare import SIDES, measure, tabulate
 from .measures import Testbed
 from .tables import Table
 
-SECTIONS = [*rows.SECTIONS, loss.SECTION]
+SECTIONS = [*rows.SECTIONS, *crowd.SECTIONS, sizes.SECTION, loss.SECTION, emulated.SECTION]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,11 +29,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", default=["*"], help=f"names or patterns: {names}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", action="append", choices=SIDES, help="may be repeated")
+    parser.add_argument(
+        "--update-docs",
+        action="store_true",
+        help="put each table that was measured whole, and the plot, in docs/performance.md",
+    )
     allowed = sorted(os.sched_getaffinity(0))
     parser.add_argument("--cpus", type=int, nargs=2, default=allowed[:2], metavar="CPU")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.update_docs and arguments.only:
+        parser.error("--update-docs needs every side of a row, so it cannot go with --only")
     if len(set(arguments.cpus) & set(allowed)) != 2:
         parser.error(f"needs two different CPUs out of {allowed}")
     for pattern in arguments.rows:
@@ -49,25 +56,44 @@ def run(paths: Paths, arguments: argparse.Namespace) -> Iterator[Table]:
         chosen = [row for row in section.rows if row.name in arguments.rows]
         if not chosen:
             continue
-        if section.needs_root and os.geteuid() != 0:
-            print(f"Left out: {section.title}. Making namespaces needs root.", file=sys.stderr)
+        lacking = "root" if section.needs_root and os.geteuid() != 0 else section.lacks(paths)
+        if lacking:
+            yield Table(section.name, f"{section.title}: left out, for want of {lacking}", [])
             continue
-        rounds = min(arguments.rounds, section.most_rounds or arguments.rounds)
+        rounds = section.repeats * min(arguments.rounds, section.most_rounds or arguments.rounds)
         with closing(Testbed(paths, (arguments.cpus[0], arguments.cpus[1]))) as testbed:
             samples = measure(testbed, chosen, sides, rounds)
-        yield tabulate(replace(section, rows=chosen), samples)
+        table = tabulate(replace(section, rows=chosen), samples)
+        if arguments.update_docs and len(chosen) == len(section.rows):
+            if section is sizes.SECTION:
+                page.put_plot(table.name, plot.draw(sizes.panels(samples)), rounds)
+            else:
+                page.put_figures(table.name, table.markdown(), rounds)
+        yield table
     if "usnic" in sides and "dbus" in arguments.rows:
-        yield bus.report(paths, arguments.rounds)
+        table = bus.report(paths, arguments.rounds)
+        if arguments.update_docs:
+            page.put_figures(table.name, table.markdown(), arguments.rounds)
+        yield table
 
 
 def main() -> int:
     arguments = parse_arguments()
     # The programs have sessions of their own, and would spin on without us.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    tables = list(run(Paths.from_environment(), arguments))
-    print("\nMedians of the rounds. GB is 10^9 bytes.")
-    for table in tables:
-        print(f"\n{table.text()}")
+    paths = Paths.from_environment()
+    machine = page.describe_machine(paths)
+    if arguments.update_docs:
+        page.put("machine", machine)
+    tables = []
+    try:
+        # One by one, so that a failure loses none of the tables before it.
+        for table in run(paths, arguments):
+            tables.append(table)
+    finally:
+        print(f"\n{machine}\n\nMedians of the rounds. GB is 10^9 bytes.")
+        for table in tables:
+            print(f"\n{table.text()}")
     return 1 if any(table.missed for table in tables) else 0
 
 

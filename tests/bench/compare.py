@@ -3,9 +3,11 @@
 import math
 import operator
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from statistics import median
+
+from support import Paths
 
 from .measures import Load, Measure, Testbed, Unit
 from .tables import Table, figure
@@ -66,6 +68,10 @@ class Section:
     needs_root: bool = False
     # For what is too slow to take as often as the rest.
     most_rounds: int | None = None
+    # For what is brief: how many rounds it takes for each that is asked for.
+    repeats: int = 1
+    # Names what else it needs, if that is missing.
+    lacks: Callable[[Paths], str | None] = lambda paths: None
 
 
 # By the name of the row, and the side.
@@ -112,13 +118,13 @@ def tabulate(section: Section, samples: Samples) -> Table:
         if row.target and judged is not None:
             verdict = row.target.verdict(judged)
             table.missed += not row.target.is_met(judged)
-        values = series["usnic"]
+        values = series["usnic"] or []
         table.rows.append(
             [
                 row.name,
                 f"{row.work} ({row.usnic.load.unit.value})",
                 figure(ours),
-                f"{figure(min(values))}-{figure(max(values))}" if values else "",
+                f"{figure(min(values))}-{figure(max(values))}" if len(values) > 1 else "",
                 row.rival.label if row.rival else "",
                 figure(rival),
                 figure(ratio),

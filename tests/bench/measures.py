@@ -1,7 +1,8 @@
 """How each contender is run, and its result brought to a common unit."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from enum import Enum
@@ -24,6 +25,7 @@ HEADERS = 100
 
 class Unit(Enum):
     LATENCY = "us"
+    MEAN_LATENCY = "mean us"
     BANDWIDTH = "GB/s"
     RATE = "Mmsg/s"
     CPU = "% of a CPU"
@@ -131,54 +133,83 @@ class Measure(Protocol):
         """Run once, and return the result in `load.unit`."""
 
 
+class Pair(ABC):
+    """A program that takes `-p PORT [HOST]`, on one host or across a wire."""
+
+    wire: Wire | None
+
+    @abstractmethod
+    def command(self, load: Load) -> list[Word]:
+        """For either side."""
+
+    @abstractmethod
+    def starter(self, testbed: Testbed) -> Callable[..., Process]:
+        """What starts it on one host."""
+
+    @abstractmethod
+    def result(self, output: str, unit: Unit) -> float:
+        """From what the client printed."""
+
+    def take(self, testbed: Testbed, load: Load) -> float:
+        if self.wire:
+            client = testbed.run_across(self.wire, self.command(load))
+        else:
+            _, client = run_pair(self.starter(testbed), self.command(load), testbed.cpus, TIMEOUT)
+        return self.result(client.stdout, load.unit)
+
+
 @dataclass(frozen=True)
-class Perftest:
+class Perftest(Pair):
     """A stock perftest program on the device."""
 
     program: str
     options: tuple[str, ...] = ()
     wire: Wire | None = None
 
-    def take(self, testbed: Testbed, load: Load) -> float:
+    def command(self, load: Load) -> list[Word]:
+        # -F: a varying CPU frequency is no error. -N: finding the peak takes quadratic time.
+        command: list[Word] = [self.program, "-F", "-s", load.size, "-n", load.iterations]
+        command += ["-N"] if self.program.endswith("_bw") else []
+        command += ["-x", 1, "-m", self.wire.path_mtu] if self.wire else []
+        return [*command, *self.options]
+
+    def starter(self, testbed: Testbed) -> Callable[..., Process]:
+        return testbed.daemon.popen
+
+    def result(self, output: str, unit: Unit) -> float:
         column, scale = {
             Unit.LATENCY: ("t_typical[usec]", 1),
+            Unit.MEAN_LATENCY: ("t_avg[usec]", 1),
             Unit.BANDWIDTH: ("BW average[MB/sec]", GB_PER_MIB),
             Unit.RATE: ("MsgRate[Mpps]", 1),
-        }[load.unit]
-        # -F: a varying CPU frequency is no error. -N: finding the peak takes quadratic time.
-        command = [self.program, "-F", "-s", str(load.size), "-n", str(load.iterations)]
-        command += [] if load.unit is Unit.LATENCY else ["-N"]
-        command += self.options
-        if self.wire:
-            client = testbed.run_across(self.wire, [*command, "-x", 1, "-m", self.wire.path_mtu])
-        else:
-            _, client = run_pair(testbed.daemon.popen, command, testbed.cpus, TIMEOUT)
-        (row,) = parse_table(client.stdout)
+        }[unit]
+        (row,) = parse_table(output)
         return row[column] * scale
 
 
 @dataclass(frozen=True)
-class Ucx:
+class Ucx(Pair):
     """A test of ucx_perftest, over shared memory or, on a wire, over TCP."""
 
     test: str
     wire: Wire | None = None
 
-    def take(self, testbed: Testbed, load: Load) -> float:
+    def command(self, load: Load) -> list[Word]:
+        ways = ["UCX_TLS=tcp", f"UCX_NET_DEVICES={INTERFACE}"] if self.wire else ["UCX_TLS=sm,self"]
+        work: list[Word] = ["-t", self.test, "-s", load.size, "-n", load.iterations]
+        return ["env", *ways, "ucx_perftest", *work, "-f", "-v"]
+
+    def starter(self, testbed: Testbed) -> Callable[..., Process]:
+        return testbed.processes.popen
+
+    def result(self, output: str, unit: Unit) -> float:
         column, scale = {
             Unit.LATENCY: ("50.0_percentile_lat", 1),
+            Unit.MEAN_LATENCY: ("overall_lat", 1),
             Unit.BANDWIDTH: ("overall_bw", GB_PER_MIB),
             Unit.RATE: ("overall_mr", 1e-6),
-        }[load.unit]
-        command = ["ucx_perftest", "-t", self.test, "-s", str(load.size)]
-        command += ["-n", str(load.iterations), "-f", "-v"]
-        if self.wire:
-            command = ["env", "UCX_TLS=tcp", f"UCX_NET_DEVICES={INTERFACE}", *command]
-            client = testbed.run_across(self.wire, command)
-        else:
-            command = ["env", "UCX_TLS=sm,self", *command]
-            _, client = run_pair(testbed.processes.popen, command, testbed.cpus, TIMEOUT)
-        lines = map(str.strip, client.stdout.splitlines())
+        }[unit]
+        lines = map(str.strip, output.splitlines())
         (row,) = csv.DictReader(line for line in lines if line[:1].isalnum())
         return float(row[column]) * scale
 

@@ -10,7 +10,7 @@ MIB = 1 << 20
 
 LAT_8 = Load(Unit.LATENCY, 8, 300_000)
 SLOW_LAT_8 = Load(Unit.LATENCY, 8, 20_000)
-RATE_8 = Load(Unit.RATE, 8, 2_048_000)
+RATE_8 = Load(Unit.RATE, 8, 3_200_000)
 BW_64K = Load(Unit.BANDWIDTH, 64 * KIB, 40_000)
 BW_1M = Load(Unit.BANDWIDTH, MIB, 2_500)
 WIRE_LAT_8 = Load(Unit.LATENCY, 8, 10_000)

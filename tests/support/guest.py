@@ -164,6 +164,11 @@ class Guest:
     def run(self, *command: Word) -> Result:
         return self.popen(*command).wait()
 
+    def copy_in(self, tree: Path, destination: str) -> None:
+        """The guest has a /tmp of its own, which hides ours."""
+        shutil.copytree(tree, self._directory / tree.name, symlinks=True)
+        self.run("cp", "-a", f"{JOBS}/{tree.name}", destination)
+
     def end_jobs(self) -> None:
         while self._jobs:
             self._jobs.pop().kill()
