@@ -33,6 +33,12 @@ static inline uint64_t monotonic_ns(void)
 	return (uint64_t)now.tv_sec * NSEC_PER_SEC + (uint64_t)now.tv_nsec;
 }
 
+static inline struct timespec timespec_of(uint64_t nanoseconds)
+{
+	return (struct timespec){ (time_t)(nanoseconds / NSEC_PER_SEC),
+				  (long)(nanoseconds % NSEC_PER_SEC) };
+}
+
 /* Closes *fd unless it is already -1, which it is afterwards. */
 static inline void close_fd(int *fd)
 {

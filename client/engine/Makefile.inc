@@ -28,6 +28,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/lease.c \
 	client/engine/link.c \
 	client/engine/link.h \
+	client/engine/lock.c \
 	client/engine/lock.h \
 	client/engine/outcome.c \
 	client/engine/paging.c \

@@ -17,6 +17,7 @@
 #define SERVE_TIME (100 * NSEC_PER_USEC)
 /* A short slice makes the scheduler run the thread sooner after it wakes. */
 #define SLICE_TIME (100 * NSEC_PER_USEC)
+#define EXIT_LOCK_TIME (100 * NSEC_PER_MSEC)
 
 enum source_kind {
 	SOURCE_STOP,
@@ -109,12 +110,6 @@ int thread_watch_flow(struct engine *engine, const struct group_flow *flow, bool
 
 	return watch(watching ? operation : EPOLL_CTL_DEL, flow->socket, EPOLLIN | EPOLLONESHOT,
 		     source);
-}
-
-static struct timespec timespec_of(uint64_t nanoseconds)
-{
-	return (struct timespec){ (time_t)(nanoseconds / NSEC_PER_SEC),
-				  (long)(nanoseconds % NSEC_PER_SEC) };
 }
 
 void thread_set_alarm(struct engine *engine, uint64_t deadline, uint64_t period)
@@ -280,21 +275,15 @@ __attribute__((constructor)) static void watch_for_forks(void)
 }
 
 /* exit() may come from a signal handler, with any lock held: so only those that come free soon. */
-static bool lock_soon(pthread_mutex_t *mutex)
-{
-	const struct timespec deadline = timespec_of(monotonic_ns() + 100 * NSEC_PER_MSEC);
-
-	return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &deadline) == 0;
-}
-
 __attribute__((destructor)) static void settle_at_exit(void)
 {
+	const struct timespec deadline = timespec_of(monotonic_ns() + EXIT_LOCK_TIME);
 	struct context *context;
 
-	if (!lock_soon(&lifecycle_mutex))
+	if (pthread_mutex_clocklock(&lifecycle_mutex, CLOCK_MONOTONIC, &deadline))
 		return;
 	idmap_for_each(context, &contexts) {
-		if (lock_soon(&context->engine.lock.mutex)) {
+		if (lock_acquire_by(&context->engine.lock, monotonic_ns() + EXIT_LOCK_TIME)) {
 			engine_settle(&context->engine);
 			engine_leave(&context->engine);
 		}
@@ -308,6 +297,7 @@ static int start(void)
 	sigset_t saved;
 	int error;
 
+	locks_allow_favour();
 	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	stop_fd = epoll_fd < 0 ? -1 : eventfd(0, EFD_CLOEXEC);
 	error = stop_fd < 0 ? -errno

@@ -52,7 +52,7 @@ static void end_poll(struct ibv_cq_ex *extended)
 	struct verbs_cq *self = cq_of_extended(extended);
 
 	if (!self->single_threaded)
-		pthread_mutex_unlock(&self->poll_mutex);
+		lock_release(&self->poll_lock);
 }
 
 static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
@@ -62,11 +62,11 @@ static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
 
 	if (unlikely(attr && attr->comp_mask))
 		return EINVAL;
-	/* Before the mutex, which a forked child may have inherited locked. */
+	/* Before the lock, which a forked child may have inherited locked. */
 	if (unlikely(self->cq.engine->broken))
 		return -self->cq.engine->broken;
 	if (!self->single_threaded)
-		pthread_mutex_lock(&self->poll_mutex);
+		lock_acquire(&self->poll_lock);
 	error = next_poll(extended);
 	if (error)
 		end_poll(extended);
@@ -216,7 +216,7 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *verbs, struct ibv_cq_in
 	self->single_threaded = flags_of(attr) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	self->cq.ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	self->cq.has_timestamps = attr->wc_flags & WC_TIMESTAMPS;
-	pthread_mutex_init(&self->poll_mutex, NULL);
+	lock_init(&self->poll_lock);
 	install_methods(&self->cq.extended);
 	return &self->cq.extended;
 }

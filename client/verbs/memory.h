@@ -38,7 +38,7 @@ struct verbs_cq {
 
 	/* The rest belongs to the extended interface, from the start of a poll to its end. */
 	bool single_threaded;
-	pthread_mutex_t poll_mutex;
+	struct lock poll_lock;
 	struct ibv_wc current;
 	uint64_t timestamp;
 	/* What the wall clock is ahead of the device's. */

@@ -157,7 +157,7 @@ static struct verbs_qp *allocate(struct context *context, const struct ibv_qp_in
 	qp->xrcdn = attr->xrcd ? xrcd_of(attr->xrcd)->number : 0;
 	qp->pdn = attr->pd ? attr->pd->handle : 0;
 	qp->signal_all = attr->sq_sig_all;
-	pthread_mutex_init(&whole->batch_mutex, NULL);
+	lock_init(&whole->batch_lock);
 	whole->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (whole->extended)
 		install_send_methods(&qp->extended);

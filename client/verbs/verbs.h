@@ -80,7 +80,7 @@ struct verbs_qp {
 	/* Whether it was made for the ibv_wr_* calls. The rest is theirs, from start to complete.
 	 */
 	bool extended;
-	pthread_mutex_t batch_mutex;
+	struct lock batch_lock;
 	uint32_t staged;
 	/* The request being built, or NULL once the batch has failed. */
 	struct send_wqe *wqe;
