@@ -27,6 +27,7 @@ enum {
 	/* The largest payload: small enough that the two copies of a message overlap. */
 	LINK_SEGMENT_MAX = 32 << 10,
 	LINK_MEMORY_SIZE = 4 << 20,
+	LINK_HELD_QPN_SHIFT = 32,
 };
 
 /* A slot's stamp: the count of slots written before it, shifted above these. */
@@ -51,11 +52,14 @@ struct link_control {
 	/* How far this side has read the other half. Its peer looks only when short of room. */
 	_Alignas(LINK_STRIDE) _Atomic uint32_t slots_read;
 	_Atomic uint32_t data_read;
+	/* An ACK that this side has yet to send: the peer's QPN above the PSN; or 0. */
+	_Atomic uint64_t held_ack;
 
 	/*
 	 * Odd while this side is not polling the link, and wants its doorbell rung. Each side
 	 * stores (a slot, a read position; or this), makes a full fence, and then loads the
-	 * other, so one of them always sees the other's store.
+	 * other, so one of them always sees the other's store. A side that is being polled
+	 * loads at once, but leaves the fence and a second load for later.
 	 */
 	_Alignas(LINK_STRIDE) _Atomic uint32_t sleep;
 	/* Set while this side has something to send and no room for it. */

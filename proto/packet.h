@@ -102,6 +102,8 @@ enum packet_flag {
 	PACKET_BUSY = 1 << 2,
 	/* From a wire: a router has marked it as having met congestion. */
 	PACKET_CONGESTED = 1 << 3,
+	/* On a send over a local link: it also acknowledges acked_psn. */
+	PACKET_CARRIES_ACK = 1 << 4,
 };
 
 enum syndrome {
@@ -152,6 +154,7 @@ struct packet {
 		} datagram;
 		struct {
 			uint32_t msn;
+			uint32_t acked_psn;
 			/* What an atomic found. */
 			uint64_t original;
 		};

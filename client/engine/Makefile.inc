@@ -25,6 +25,9 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/group_queues.c \
 	client/engine/group_roce.c \
 	client/engine/group_udp.c \
+	client/engine/express.h \
+	client/engine/held_ack.c \
+	client/engine/held_ack.h \
 	client/engine/lease.c \
 	client/engine/link.c \
 	client/engine/link.h \

@@ -57,6 +57,13 @@ void completer_retire(struct qp *qp)
 		qp_check_drained(qp);
 }
 
+static void note_answer(struct requester *requester)
+{
+	requester->retries = 0;
+	requester->rnr_retries = 0;
+	requester->recovering = false;
+}
+
 static void advance_to(struct qp *qp, uint32_t psn)
 {
 	struct requester *requester = &qp->requester;
@@ -64,20 +71,61 @@ static void advance_to(struct qp *qp, uint32_t psn)
 	requester->unacked_psn = psn;
 	if ((int32_t)(requester->psn - psn) < 0)
 		requester->psn = psn;
-	requester->retries = 0;
-	requester->rnr_retries = 0;
-	requester->recovering = false;
+	note_answer(requester);
 	completer_retire(qp);
+}
+
+/* What advance_to() comes to for sends and writes that went out whole, and ended before psn. */
+__attribute__((always_inline)) static inline void retire_plain(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+	const uint32_t first = index_get(&qp->header->sq.cidx);
+	const uint32_t end = requester->next;
+	uint32_t index = first;
+	uint32_t sends = 0;
+
+	for (; index != end; index++) {
+		const struct send_wqe *wqe = qp_send_at(qp, index);
+		const struct request_info *info = &request_table[wqe->opcode];
+
+		if (!(info->traits & (TRAIT_SEND | TRAIT_WRITE)) || wqe->status != IBV_WC_SUCCESS ||
+		    psn - wqe->first_psn < wqe->psn_count)
+			break;
+		if (wqe->flags & IBV_SEND_SIGNALED) {
+			struct cq_entry *entry;
+
+			if (unlikely(!cq_is_plain(qp->send_cq)))
+				break;
+			entry = cq_next_entry(qp->send_cq);
+			entry->sq_release = index + 1;
+			entry->wr_id = wqe->wr_id;
+			entry->qp = qp;
+			entry->qpn = qp->verbs.qp_num;
+			entry->byte_len = wqe->length;
+			entry->opcode = info->completion;
+			cq_commit(qp->send_cq, entry, false);
+		}
+		sends += !!(info->traits & TRAIT_SEND);
+		requester->unacked_psn = wqe->first_psn + wqe->psn_count;
+	}
+	if (index == first)
+		return;
+	index_set(&qp->header->sq.cidx, index);
+	qp_count(qp, COUNTER_RDMA_SENDS, sends);
+	note_answer(requester);
+	if (index != requester->fresh || unlikely(qp->state == IBV_QPS_SQD))
+		completer_retire(qp);
 }
 
 /*
  * Takes all before psn as acknowledged. False if that would pass over a response that has not
  * come, and so was lost; or if the QP failed on the way.
  */
-static bool acknowledge_before(struct qp *qp, uint32_t psn)
+__attribute__((always_inline)) static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
 {
 	struct requester *requester = &qp->requester;
 
+	retire_plain(qp, psn);
 	while (requester->unacked_psn != psn && in_flight(qp)) {
 		const struct send_wqe *wqe = oldest(qp);
 
@@ -285,6 +333,21 @@ void completer_receive(struct qp *qp, const struct packet *packet, const char *p
 		note_progress(qp, requester->unacked_psn - before);
 	if (requester->next != index_get(&qp->header->sq.pidx))
 		requester_run(qp);
+}
+
+bool completer_take_ack(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t distance = psn_distance(requester->unacked_psn, psn);
+
+	if (qp->service != SERVICE_RC || !qp_may_transmit(qp) ||
+	    distance >= requester->unsent_psn - requester->unacked_psn)
+		return false;
+	if (unlikely(!acknowledge_before(qp, requester->unacked_psn + distance + 1)))
+		retry_once(qp);
+	if (requester->next != index_get(&qp->header->sq.pidx))
+		requester_run(qp);
+	return true;
 }
 
 static void time_acknowledgement(struct qp *qp, uint64_t at_least)

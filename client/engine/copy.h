@@ -14,6 +14,29 @@ enum {
 
 void copy_bulk(char *to, const char *from, size_t length);
 
+static inline void prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__
+	/* The compiler uses it only for processors that have it; the others ignore it. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
+/* A call to memcpy() costs more than copying a word or two. */
+static inline void copy_short(char *to, const char *from, size_t length)
+{
+	const size_t word = sizeof(uint64_t);
+
+	if (length >= word && length <= 2 * word) {
+		memcpy(to, from, word);
+		memcpy(to + length - word, from + length - word, word);
+	} else if (length) {
+		memcpy(to, from, length);
+	}
+}
+
 static inline void copy_payload(char *to, const char *from, size_t length)
 {
 	if (length >= COPY_BULK_MIN)

@@ -4,10 +4,6 @@
 
 #include "client/engine/qp.h"
 
-/* What follows an entry's stamp. */
-#define BODY_OFFSET offsetof(struct cq_entry, sq_release)
-#define BODY_SIZE (sizeof(struct cq_entry) - BODY_OFFSET)
-
 static bool make_room(struct cq *cq)
 {
 	if (cq->ignores_overrun)
@@ -21,13 +17,11 @@ static bool make_room(struct cq *cq)
 
 struct cq_entry *cq_begin(struct cq *cq)
 {
-	uint32_t index = index_get(&cq->header->ring.pidx);
-	struct cq_entry *entry = cq_entry_at(cq, index);
+	struct cq_entry *entry;
 
 	if (unlikely(cq_pending(cq) >= cq->ring.size) && !make_room(cq))
 		return NULL;
-	entry_stamp(&entry->stamp, index);
-	memset((char *)entry + BODY_OFFSET, 0, BODY_SIZE);
+	entry = cq_next_entry(cq);
 	if (unlikely(cq->has_timestamps))
 		entry->timestamp = cq->engine->hooks->now();
 	return entry;
@@ -40,29 +34,13 @@ void cq_set_armed(struct cq *cq, enum cq_arm_state state)
 	cq->header->armed = state;
 }
 
-void cq_commit(struct cq *cq, const struct cq_entry *entry, bool solicited)
+void cq_notify(struct cq *cq, const struct cq_entry *entry, bool solicited)
 {
-	index_advance(&cq->header->ring.pidx);
-	if (likely(cq->armed == CQ_UNARMED))
-		return;
 	if (cq->armed == CQ_ARMED_SOLICITED && !solicited && entry->status == IBV_WC_SUCCESS)
 		return;
 	/* With no memory for the event, the next completion tries again. */
 	if (!cq->channel || event_queue_push(cq->channel, 0, cq, &cq->completion_events) == 0)
 		cq_set_armed(cq, CQ_UNARMED);
-}
-
-const struct cq_entry *cq_take(struct cq *cq)
-{
-	const struct cq_entry *entry;
-
-	if (!cq_pending(cq))
-		return NULL;
-	entry = cq_entry_at(cq, index_get(&cq->header->ring.cidx));
-	if (!(entry->opcode & IBV_WC_RECV))
-		index_set(&((struct qp *)entry->qp)->header->sq_released, entry->sq_release);
-	index_advance(&cq->header->ring.cidx);
-	return entry;
 }
 
 void cq_move(struct cq *cq, struct cq_header *header, struct ring_layout ring)
@@ -87,8 +65,8 @@ void cq_purge(struct cq *cq, const struct qp *qp)
 		const struct cq_entry *entry = cq_entry_at(cq, --index);
 
 		if (entry->qp != qp && --kept != index)
-			memcpy((char *)cq_entry_at(cq, kept) + BODY_OFFSET,
-			       (const char *)entry + BODY_OFFSET, BODY_SIZE);
+			memcpy((char *)cq_entry_at(cq, kept) + CQ_BODY_OFFSET,
+			       (const char *)entry + CQ_BODY_OFFSET, CQ_BODY_SIZE);
 	}
 	index_set(&cq->header->ring.cidx, kept);
 }

@@ -2,6 +2,8 @@
 #ifndef CLIENT_ENGINE_CQ_H
 #define CLIENT_ENGINE_CQ_H
 
+#include <string.h>
+
 #include "client/engine/engine.h"
 
 struct qp;
@@ -43,12 +45,38 @@ static inline uint32_t cq_pending(const struct cq *cq)
 	return index_get(&cq->header->ring.pidx) - index_get(&cq->header->ring.cidx);
 }
 
+/* What follows an entry's stamp. */
+#define CQ_BODY_OFFSET offsetof(struct cq_entry, sq_release)
+#define CQ_BODY_SIZE (sizeof(struct cq_entry) - CQ_BODY_OFFSET)
+
 /* The entry to fill in, zeroed; NULL if the CQ has overrun, which it reports. */
 struct cq_entry *cq_begin(struct cq *cq);
-void cq_commit(struct cq *cq, const struct cq_entry *entry, bool solicited);
 
-/* Takes the oldest entry, which is good until the lock is released; NULL if there is none. */
-const struct cq_entry *cq_take(struct cq *cq);
+/* Whether cq_next_entry() will do in place of cq_begin(). */
+static inline bool cq_is_plain(const struct cq *cq)
+{
+	return cq_pending(cq) < cq->ring.size && !cq->has_timestamps;
+}
+
+static inline struct cq_entry *cq_next_entry(struct cq *cq)
+{
+	uint32_t index = index_get(&cq->header->ring.pidx);
+	struct cq_entry *entry = cq_entry_at(cq, index);
+
+	entry_stamp(&entry->stamp, index);
+	memset((char *)entry + CQ_BODY_OFFSET, 0, CQ_BODY_SIZE);
+	return entry;
+}
+
+void cq_notify(struct cq *cq, const struct cq_entry *entry, bool solicited);
+
+static inline void cq_commit(struct cq *cq, const struct cq_entry *entry, bool solicited)
+{
+	index_advance(&cq->header->ring.pidx);
+	if (unlikely(cq->armed != CQ_UNARMED))
+		cq_notify(cq, entry, solicited);
+}
+
 void cq_set_armed(struct cq *cq, enum cq_arm_state state);
 /* Moves to another ring, which is zeroed and has room for what is pending. */
 void cq_move(struct cq *cq, struct cq_header *header, struct ring_layout ring);

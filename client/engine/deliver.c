@@ -115,6 +115,12 @@ void packet_deliver(struct link *link, const struct packet *packet, const char *
 		completer_receive(qp, packet, payload);
 		return;
 	}
+	if (packet->flags & PACKET_CARRIES_ACK) {
+		qp_count(qp, COUNTER_RCVD_PKTS, 1);
+		completer_take_ack(qp, packet->acked_psn);
+		if (unlikely(qp->state == IBV_QPS_ERR))
+			return;
+	}
 	if (unlikely(qp->state == IBV_QPS_RTR) && qp->service != SERVICE_UD &&
 	    !qp->responder.established) {
 		qp->responder.established = true;

@@ -85,13 +85,13 @@ void link_wake_peer(struct link *link)
 {
 	const struct link_control *peer = &link->ring.theirs->control;
 	uint32_t sleep = peer_sleep(link);
-	bool wrote = link->wrote;
 
-	link->touched = false;
-	link->wrote = false;
 	if (likely(!(sleep & 1)) || sleep == link->rung_sleep)
 		return;
-	if (wrote || atomic_load_explicit(&peer->blocked, memory_order_relaxed)) {
+	if (ring_peer_read(&link->ring) != link->ring.written ||
+	    (link->ring.read != link->rung_read &&
+	     atomic_load_explicit(&peer->blocked, memory_order_relaxed))) {
+		link->rung_read = link->ring.read;
 		link->rung_sleep = sleep;
 		ring_doorbell(link);
 	}
@@ -111,7 +111,7 @@ bool link_nudge(struct link *link, uint64_t now)
 		link->bulky &= read != link->ring.written;
 	}
 	/* A peer that sleeps was rung when the slot was written. */
-	if (!link->seen_since || link->nudged || peer_sleep(link) & 1)
+	if (!link->seen_since || link->nudged || link_peer_sleeps(link))
 		return false;
 	if (now - link->seen_since < (link->bulky ? NUDGE_DELAY_BULKY : NUDGE_DELAY))
 		return true;
@@ -130,5 +130,5 @@ bool link_compare_poller(struct link *link, uint64_t poller)
 		atomic_store_explicit(&link->ring.ours->control.poller, poller,
 				      memory_order_relaxed);
 	}
-	return theirs != poller && (uint32_t)theirs == (uint32_t)poller && !(peer_sleep(link) & 1);
+	return theirs != poller && (uint32_t)theirs == (uint32_t)poller && !link_peer_sleeps(link);
 }

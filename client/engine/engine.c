@@ -1,6 +1,7 @@
 #include "client/engine/engine.h"
 
 #include "client/engine/group.h"
+#include "client/engine/held_ack.h"
 #include "client/engine/link.h"
 #include "client/engine/multicast.h"
 #include "client/engine/qp.h"
@@ -21,12 +22,14 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks)
 	TAILQ_INIT(&engine->used_streams.streams);
 	TAILQ_INIT(&engine->unused_streams.streams);
 	TAILQ_INIT(&engine->local_streams.streams);
+	engine->chore_polls = 1;
 	engine_expect_sleep(engine);
 	return event_queue_init(&engine->events);
 }
 
 void engine_done(struct engine *engine)
 {
+	engine->asked = NULL;
 	srd_engine_done(engine);
 	links_done(engine);
 	routes_done(engine);
@@ -68,6 +71,7 @@ void engine_send_what_is_owed(struct engine *engine)
 		if (engine->wire)
 			wire_retry_now(engine->wire);
 		moved = engine_pass(engine);
+		held_ack_give_up(engine);
 		engine_wake_others(engine);
 		if (!moved)
 			sched_yield();
@@ -78,6 +82,7 @@ void engine_settle(struct engine *engine)
 {
 	struct qp *qp;
 
+	held_ack_give_up(engine);
 	leases_fence(engine, NULL);
 	engine_send_what_is_owed(engine);
 	if (engine->wire && engine->wire->link)

@@ -42,6 +42,7 @@ static inline void entry_stamp(_Atomic uint32_t *stamp, uint32_t index)
 struct engine;
 struct group_flow;
 struct link;
+struct qp;
 
 enum inlet_watch {
 	INLET_WATCH,
@@ -120,6 +121,8 @@ struct engine {
 	/* The links whose peers may need waking before the lock is released. */
 	SLIST_HEAD(, link) touched;
 	struct timer_list timers;
+	/* The QP whose message the program may be about to answer; see held_ack.h. */
+	struct qp *asked;
 
 	/* Whether the program's polls drive the engine; if not, peers ring for the thread. */
 	atomic_bool program_drives;
@@ -128,6 +131,12 @@ struct engine {
 	_Atomic uint32_t polls;
 	/* The count at which the program takes over. */
 	uint32_t takeover_polls;
+	/* The count at which chores are due if nothing moves until then. */
+	uint32_t chore_polls;
+	/* The count when they were last done. */
+	uint32_t chored_polls;
+	/* At the last chores, a peer or the relay needed the program's CPU. */
+	bool crowded;
 	uint32_t armed_cqs;
 	/* Whether the program has made a call since the progress thread last rested. */
 	bool called;
@@ -151,6 +160,11 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks);
 /* Closes the links. The QPs, CQs and regions are their creators' to free. */
 void engine_done(struct engine *engine);
 
+static inline bool engine_program_drives(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->program_drives, memory_order_relaxed);
+}
+
 static inline void engine_enter(struct engine *engine)
 {
 	lock_acquire(&engine->lock);
@@ -172,10 +186,10 @@ void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t del
 /* One pass over the links; true if anything moved. */
 bool engine_pass(struct engine *engine);
 /*
- * The engine's share of a poll by the program, which is hungry unless its CQ holds all that it
- * asks for. True if it had better give up its CPU after unlocking.
+ * The engine's share of a poll by the program, whose CQ holds `pending` of the completions that it
+ * wants. True if it had better give up its CPU after unlocking.
  */
-bool engine_poll(struct engine *engine, bool hungry);
+bool engine_poll(struct engine *engine, uint32_t pending, uint32_t wanted);
 /* The program is about to wait for an event, so the progress thread takes over. */
 void engine_expect_sleep(struct engine *engine);
 /* Sends the acknowledgements that are waiting for room, if that comes soon. */

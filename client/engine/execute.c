@@ -1,4 +1,5 @@
 /* The responder's steps for a packet that has passed every check. */
+#include "client/engine/held_ack.h"
 #include "client/engine/pieces.h"
 #include "client/engine/responder.h"
 #include "proto/grh.h"
@@ -177,7 +178,11 @@ static void acknowledge(struct request *request)
 		responder->executed_psn = header->rq_psn - 1;
 	if (request->traits & TRAIT_ANSWERED)
 		answer(request);
-	else if (packet->flags & PACKET_ACK_REQUEST && qp->service != SERVICE_UC)
+	else if (!(packet->flags & PACKET_ACK_REQUEST) || qp->service == SERVICE_UC)
+		return;
+	else if (request->traits & TRAIT_SEND && request->traits & TRAIT_LAST)
+		held_ack_offer(qp);
+	else
 		reply_acknowledge(qp, SYNDROME_ACK, 0, responder->executed_psn);
 }
 

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <usnic/netlink.h>
 
+#include "client/engine/express.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 #include "client/engine/srd.h"
@@ -162,6 +163,8 @@ void link_take_down(struct link *link)
 		/* Bounded, since a peer can close its doorbell and go on writing. */
 		for (int i = 0; i < 2 * LINK_SLOTS_MAX && ring_readable(&link->ring); i++)
 			link_run(link);
+		held_ack_collect(link);
+		held_ack_give_up(engine);
 		engine_wake_others(engine);
 		link_stop_polling(link);
 		engine->hooks->watch_link(engine, link, false);
@@ -296,10 +299,20 @@ static void receive_batch(struct link *link)
 			link->engine->counters[COUNTER_DROP_MALFORMED]++;
 			continue;
 		}
-		packet_deliver(link, &packet, payload);
+		if (count)
+			ring_fetch_ahead(&link->ring);
+		if (!express_take(link, &packet, payload)) {
+			/* A copy, so that the short cut can keep the packet in registers. */
+			const struct packet whole = packet;
+
+			packet_deliver(link, &whole, payload);
+		}
 		if (packet.length > LINK_SLOT_PAYLOAD)
 			ring_release_data(&link->ring, payload, packet.length);
 		bytes += packet.length;
+		/* The peer is waiting for an answer, and a look at the next slot can be slow. */
+		if (link->engine->asked && held_ack_waits(link->engine->asked))
+			return;
 	}
 }
 
@@ -317,7 +330,7 @@ bool link_run(struct link *link)
 	/* Only now, so that the peer never finds its request read and yet neither answered nor
 	 * owed. */
 	ring_release_slots(&link->ring);
-	link_touch(link);
+	link_notify(link);
 	return true;
 }
 

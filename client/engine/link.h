@@ -55,11 +55,11 @@ struct link {
 	/* 0 on a link that loses nothing. Else the payload that a peer's socket is taken to hold.
 	 */
 	uint32_t window_bytes;
-	/* The ways that an SRD packet can take: 1 on a local link, and at most WIRE_PATHS. */
-	uint32_t path_count;
 	/* On such a link: the reliable QPs with packets in flight, and how much they have. */
 	uint32_t flight_qps;
 	uint64_t flight_bytes;
+	/* The ways that an SRD packet can take: 1 on a local link, and at most WIRE_PATHS. */
+	uint32_t path_count;
 
 	struct sender_queue responders;
 	struct sender_queue requesters;
@@ -68,17 +68,17 @@ struct link {
 
 	bool polled;
 	bool touched;
-	/* Whether slots were written, rather than only read, since the peer was last woken. */
-	bool wrote;
 	TAILQ_ENTRY(link) polled_entry;
 	SLIST_ENTRY(link) touched_entry;
 
 	/* Our copies of the control words that we write. */
 	uint32_t sleep;
 	bool blocked;
+	bool shows_held_ack;
 	uint64_t poller;
-	/* The peer's sleep word when we last rang for it. */
+	/* The peer's sleep word when we last rang for it, and the slots that we had read. */
 	uint32_t rung_sleep;
+	uint32_t rung_read;
 
 	/* What the peer had read when we last looked, since when, and whether we rang for that. */
 	uint32_t seen_read;
@@ -132,7 +132,7 @@ void link_enqueue(struct link *link, struct sender_queue *queue, struct sender *
 void sender_dequeue(struct sender *sender);
 
 void link_set_asleep(struct link *link, bool asleep);
-/* After a full fence: rings if the peer sleeps and has something to do. */
+/* Rings if the peer sleeps and has something to do. Only after a full fence is that sure. */
 void link_wake_peer(struct link *link);
 /* Rings if a slot has stayed unread; true if it is too early to tell. */
 bool link_nudge(struct link *link, uint64_t now);
@@ -147,6 +147,11 @@ uint64_t link_time_until_stuck(struct link *link);
 static inline bool link_asleep(const struct link *link)
 {
 	return link->sleep & 1;
+}
+
+static inline bool link_peer_sleeps(const struct link *link)
+{
+	return atomic_load_explicit(&link->ring.theirs->control.sleep, memory_order_relaxed) & 1;
 }
 
 static inline bool link_has_senders(const struct link *link)
@@ -166,6 +171,13 @@ static inline void link_touch(struct link *link)
 		return;
 	link->touched = true;
 	SLIST_INSERT_HEAD(&link->engine->touched, link, touched_entry);
+}
+
+/* After writing or reading slots. Chores, if sure to come, find a peer that just fell asleep. */
+static inline void link_notify(struct link *link)
+{
+	if (!engine_program_drives(link->engine) || unlikely(link_peer_sleeps(link)))
+		link_touch(link);
 }
 
 /*
@@ -201,12 +213,11 @@ static inline void link_commit(struct link *link, const struct ring_space *space
 			       const struct packet *packet)
 {
 	ring_commit(&link->ring, space, packet);
-	link->wrote = true;
 	link->bulky |= packet->length > LINK_DATA_MIN;
-	link_touch(link);
 	/* An answer is likely. */
 	if (unlikely(!link->polled))
 		link_start_polling(link);
+	link_notify(link);
 }
 
 #endif

@@ -1,6 +1,7 @@
 /* Work requests become queue entries. */
 #include <errno.h>
 
+#include "client/engine/express.h"
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
 
@@ -47,15 +48,6 @@ const struct request_info request_table[REQUEST_OPCODES] = {
 
 /* With its top bit set, a request's Q_Key stands for the QP's own. */
 #define QKEY_USE_OWN UINT32_C(0x80000000)
-
-static uint64_t total_length(const struct ibv_sge *sges, int count)
-{
-	uint64_t length = 0;
-
-	for (int i = 0; i < count; i++)
-		length += sges[i].length;
-	return length;
-}
 
 /* SRD's sends finish in any order, so no completion could stand for an earlier one. */
 static int check_srd_flags(const struct qp *qp, uint32_t flags, struct refusal *refusal)
@@ -132,8 +124,7 @@ int wqe_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, 
 	if (unlikely(length > room || wqe->length > room - length))
 		return refuse(refusal, -EINVAL,
 			      "the inline data exceeds max_inline_data, which is %u", room);
-	if (length)
-		memcpy((char *)wqe->sges + wqe->length, data, length);
+	copy_short((char *)wqe->sges + wqe->length, data, length);
 	wqe->length += length;
 	wqe->flags |= IBV_SEND_INLINE;
 	return 0;
@@ -182,8 +173,10 @@ int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
 	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
 	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
 		qp_flush(qp);
-	else if (likely(!qp->leased) || !direct_write(qp))
+	else if (!express_send(qp, index_get(&qp->header->sq.pidx)) &&
+		 (likely(!qp->leased) || !direct_write(qp)))
 		requester_run(qp);
+	held_ack_follow(qp);
 	return 0;
 }
 
@@ -271,7 +264,10 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **
 static int post_one_recv(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal *refusal)
 {
 	uint32_t index = index_get(&qp->header->rq.pidx);
+	const struct ibv_sge *pieces = wr->sg_list;
+	const int count = wr->num_sge;
 	struct recv_wqe *wqe;
+	uint64_t length = 0;
 
 	if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_recv_sge))
 		return refuse(refusal, -EINVAL, "num_sge is %d, but max_recv_sge is %u",
@@ -282,9 +278,11 @@ static int post_one_recv(struct qp *qp, const struct ibv_recv_wr *wr, struct ref
 	entry_stamp(&wqe->stamp, index);
 	wqe->wr_id = wr->wr_id;
 	wqe->sge_count = wr->num_sge;
-	wqe->length = total_length(wr->sg_list, wr->num_sge);
-	for (int i = 0; i < wr->num_sge; i++)
-		wqe->sges[i] = wr->sg_list[i];
+	for (int i = 0; i < count; i++) {
+		wqe->sges[i] = pieces[i];
+		length += pieces[i].length;
+	}
+	wqe->length = length;
 	index_advance(&qp->header->rq.pidx);
 	return 0;
 }

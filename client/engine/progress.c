@@ -7,13 +7,20 @@
  * slot stays unread.
  */
 #include "client/engine/engine.h"
+#include "client/engine/held_ack.h"
 #include "client/engine/link.h"
 #include "client/engine/wire.h"
 #include "common/cancel.h"
 
 enum {
-	/* Reading the clock costs as much as a poll, so chores are done once in so many. */
-	POLLS_PER_CHORE = 16,
+	/*
+	 * Chores cost as much as several polls, and take cache lines from the peers. So after
+	 * traffic they wait for longer than an answer takes, though traffic cannot put them off for
+	 * ever.
+	 */
+	POLLS_PER_CHORE_IDLE = 16,
+	POLLS_PER_CHORE_AFTER_TRAFFIC = 128,
+	POLLS_PER_CHORE_MAX = 1024,
 	/* Polls that show a program to be spinning. One with an armed CQ is probably draining. */
 	POLLS_TO_DRIVE = 32,
 	POLLS_TO_DRIVE_ARMED = 1024,
@@ -26,11 +33,6 @@ enum {
 /* A few times the cost of waking the thread again. */
 #define LINGER_TIME (40 * NSEC_PER_USEC)
 
-static bool program_drives(const struct engine *engine)
-{
-	return atomic_load_explicit(&engine->program_drives, memory_order_relaxed);
-}
-
 static uint32_t polls(const struct engine *engine)
 {
 	return atomic_load_explicit(&engine->polls, memory_order_relaxed);
@@ -38,7 +40,7 @@ static uint32_t polls(const struct engine *engine)
 
 static void wake_thread_by(struct engine *engine, uint64_t deadline)
 {
-	if (program_drives(engine) || deadline >= engine->alarm)
+	if (engine_program_drives(engine) || deadline >= engine->alarm)
 		return;
 	engine->alarm = deadline;
 	engine->hooks->set_alarm(engine, deadline, 0);
@@ -59,7 +61,6 @@ void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t del
 
 static void send_off(struct wire *wire)
 {
-	wire->link->touched = false;
 	wire_flush(wire);
 	if (link_has_senders(wire->link) && !wire_is_full(wire))
 		wake_thread(wire->link->engine);
@@ -69,21 +70,24 @@ void engine_wake_others(struct engine *engine)
 {
 	struct link *link;
 
-	atomic_thread_fence(memory_order_seq_cst);
+	/* Otherwise chores are sure to come, and find a peer that has just fallen asleep. */
+	if (!engine_program_drives(engine))
+		atomic_thread_fence(memory_order_seq_cst);
 	while ((link = SLIST_FIRST(&engine->touched))) {
 		SLIST_REMOVE_HEAD(&engine->touched, touched_entry);
+		link->touched = false;
 		if (link->wire) {
 			send_off(link->wire);
 			continue;
 		}
 		link_wake_peer(link);
 		/* The peer read everything before it could see that we wait: it will not ring. */
-		if (link_asleep(link) && link_could_send(link))
+		if (unlikely(link_asleep(link)) && link_could_send(link))
 			wake_thread(engine);
 	}
 }
 
-bool engine_pass(struct engine *engine)
+static inline bool pass(struct engine *engine)
 {
 	struct link *link;
 	bool moved = false;
@@ -94,6 +98,11 @@ bool engine_pass(struct engine *engine)
 	if (engine->wire)
 		moved |= wire_run(engine->wire);
 	return moved;
+}
+
+bool engine_pass(struct engine *engine)
+{
+	return pass(engine);
 }
 
 void engine_catch_up(struct engine *engine)
@@ -111,6 +120,20 @@ static void set_links_asleep(struct engine *engine, bool asleep)
 		link_set_asleep(link, asleep);
 }
 
+/* Does what the fast path leaves for later; true if that has moved anything. */
+static bool look_at_peers(struct engine *engine)
+{
+	struct link *link;
+	bool moved = false;
+
+	atomic_thread_fence(memory_order_seq_cst);
+	TAILQ_FOREACH(link, &engine->polled, polled_entry) {
+		moved |= held_ack_collect(link);
+		link_wake_peer(link);
+	}
+	return moved;
+}
+
 /* Says that we sleep; false if work came before the peers could see that. */
 static bool fall_asleep(struct engine *engine)
 {
@@ -119,7 +142,8 @@ static bool fall_asleep(struct engine *engine)
 	if (engine->wire && link_has_senders(engine->wire->link) && !wire_is_full(engine->wire))
 		return false;
 	set_links_asleep(engine, true);
-	atomic_thread_fence(memory_order_seq_cst);
+	if (look_at_peers(engine))
+		return false;
 	TAILQ_FOREACH(link, &engine->polled, polled_entry)
 		if (ring_readable(&link->ring) || link_could_send(link))
 			return false;
@@ -145,6 +169,7 @@ static bool do_chores(struct engine *engine, uint64_t now)
 	struct link *link;
 	bool watching = false;
 
+	look_at_peers(engine);
 	if (unlikely(timers_next(&engine->timers) <= now)) {
 		/* A timer may close descriptors. */
 		int state = cancel_defer();
@@ -195,30 +220,44 @@ static void let_program_drive(struct engine *engine)
 	engine->hooks->set_alarm(engine, engine->hooks->now() + BACKSTOP_PERIOD, BACKSTOP_PERIOD);
 }
 
-bool engine_poll(struct engine *engine, bool hungry)
+__attribute__((noinline)) static bool poll_with_chores(struct engine *engine)
 {
-	uint32_t count = polls(engine) + 1;
+	uint32_t count = polls(engine);
 	bool moved;
 
-	atomic_store_explicit(&engine->polls, count, memory_order_relaxed);
-	if (unlikely(!program_drives(engine)) && count == engine->takeover_polls)
+	if (!engine_program_drives(engine) && (int32_t)(count - engine->takeover_polls) >= 0)
 		let_program_drive(engine);
-	if (likely(count % POLLS_PER_CHORE)) {
-		if (hungry)
-			engine_pass(engine);
-		return false;
-	}
 	moved = engine_pass(engine);
+	engine->chored_polls = count;
+	engine->chore_polls = count + POLLS_PER_CHORE_IDLE;
 	do_chores(engine, engine->hooks->now());
-	return !moved && (shares_cpu_with_peer(engine) || wire_is_relayed(engine->wire));
+	engine->crowded = shares_cpu_with_peer(engine) || wire_is_relayed(engine->wire);
+	return !moved && engine->crowded;
+}
+
+bool engine_poll(struct engine *engine, uint32_t pending, uint32_t wanted)
+{
+	uint32_t count = polls(engine) + 1;
+
+	atomic_store_explicit(&engine->polls, count, memory_order_relaxed);
+	if (!pending)
+		held_ack_give_up(engine);
+	if (unlikely(count == engine->chore_polls))
+		return poll_with_chores(engine);
+	/* No answer comes soon from a peer that needs this CPU, or from another host. */
+	if (pending < wanted && pass(engine) && !engine->crowded && !engine->wire &&
+	    engine_program_drives(engine) && count - engine->chored_polls < POLLS_PER_CHORE_MAX)
+		engine->chore_polls = count + POLLS_PER_CHORE_AFTER_TRAFFIC;
+	return false;
 }
 
 static void let_thread_drive(struct engine *engine)
 {
 	engine->takeover_polls =
 		polls(engine) + (engine->armed_cqs ? POLLS_TO_DRIVE_ARMED : POLLS_TO_DRIVE);
-	if (!program_drives(engine))
+	if (!engine_program_drives(engine))
 		return;
+	held_ack_give_up(engine);
 	atomic_store_explicit(&engine->program_drives, false, memory_order_relaxed);
 	if (engine->wire)
 		wire_choose_watches(engine->wire);
@@ -228,7 +267,7 @@ static void let_thread_drive(struct engine *engine)
 
 void engine_expect_sleep(struct engine *engine)
 {
-	bool was_driving = program_drives(engine);
+	bool was_driving = engine_program_drives(engine);
 
 	let_thread_drive(engine);
 	if (was_driving && !fall_asleep(engine))
@@ -241,12 +280,12 @@ bool engine_alarm(struct engine *engine)
 
 	engine->polls_at_alarm += since_last;
 	/* Taking the lock from a spinning program would cost it a system call. */
-	if (program_drives(engine) && since_last >= POLLS_TO_DRIVE)
+	if (engine_program_drives(engine) && since_last >= POLLS_TO_DRIVE)
 		return false;
 	lock_acquire_last(&engine->lock);
 	let_thread_drive(engine);
 	engine->alarm = TIMER_NEVER;
-	lock_release(&engine->lock);
+	engine_leave(engine);
 	return true;
 }
 
@@ -256,8 +295,9 @@ static bool serve_locked(struct engine *engine)
 	uint64_t now = engine->hooks->now();
 	bool watching = do_chores(engine, now);
 
+	held_ack_give_up(engine);
 	/* A nudge. The program may be about to poll again, perhaps on this CPU: stay no longer. */
-	if (program_drives(engine))
+	if (engine_program_drives(engine))
 		return false;
 	if (moved) {
 		/* Likewise a program that makes calls needs its CPU more than we do. */

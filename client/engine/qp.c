@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/engine/held_ack.h"
 #include "client/engine/srd.h"
 
 #define MEMBER(bit, member)                                                                        \
@@ -192,6 +193,7 @@ static void use_link(struct qp *qp, struct link *link)
 
 	if (old == link)
 		return;
+	held_ack_give_up(qp->engine);
 	if (qp->grant)
 		lease_fence(qp);
 	if (qp->grant)
@@ -214,6 +216,7 @@ static void reset(struct qp *qp)
 {
 	struct qp_header *header = qp->header;
 
+	held_ack_give_up(qp->engine);
 	if (qp->responder.sender.queue)
 		engine_settle(qp->engine);
 	reply_take_leave(qp);
@@ -281,6 +284,8 @@ int qp_prepare_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	struct answer *answers;
 	uint32_t size;
 
+	/* Or news of a disconnection could reach the peer first. */
+	held_ack_give_up(qp->engine);
 	if (!(mask & IBV_QP_MAX_DEST_RD_ATOMIC) ||
 	    attr->max_dest_rd_atomic <= responder->answers_size)
 		return 0;

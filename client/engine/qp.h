@@ -96,6 +96,8 @@ struct responder {
 	/* The acknowledgement to send, once the answers before it have gone. */
 	bool ack_pending;
 	bool ack_deferred;
+	/* The program sent on this QP right after its last message; see held_ack.h. */
+	bool answers_at_once;
 	uint8_t ack_syndrome;
 	uint8_t ack_flags;
 	uint32_t ack_psn;
@@ -229,6 +231,31 @@ static inline void qp_count(const struct qp *qp, enum counter counter, uint64_t 
 	qp->engine->counters[counter] += amount;
 }
 
+/* Takes a CQ's oldest entry, which is good until the lock is released; NULL if there is none. */
+static inline const struct cq_entry *cq_take(struct cq *cq)
+{
+	struct ring_indices *ring = &cq->header->ring;
+	uint32_t index = index_get(&ring->cidx);
+	const struct cq_entry *entry;
+
+	if (index == index_get(&ring->pidx))
+		return NULL;
+	entry = cq_entry_at(cq, index);
+	if (!(entry->opcode & IBV_WC_RECV))
+		index_set(&((struct qp *)entry->qp)->header->sq_released, entry->sq_release);
+	index_set(&ring->cidx, index + 1);
+	return entry;
+}
+
+static inline void responder_set_ack(struct responder *responder, uint8_t syndrome, uint8_t flags,
+				     uint32_t psn)
+{
+	responder->ack_pending = true;
+	responder->ack_syndrome = syndrome;
+	responder->ack_flags = flags;
+	responder->ack_psn = psn;
+}
+
 /* The largest payload of one packet on the QP's link. */
 static inline uint32_t qp_segment_size(const struct qp *qp)
 {
@@ -352,6 +379,8 @@ bool requester_gather(const struct qp *qp, const struct send_wqe *wqe, uint32_t 
 
 /* completer.c. */
 void completer_receive(struct qp *qp, const struct packet *packet, const char *payload);
+/* For an ACK that came without a packet of its own; true if it was news. */
+bool completer_take_ack(struct qp *qp, uint32_t psn);
 /* Completes the requests that are wholly acknowledged, then one that has failed locally. */
 void completer_retire(struct qp *qp);
 void completer_start_timer(struct qp *qp);

@@ -45,12 +45,7 @@ static struct packet response(const struct qp *qp, uint8_t operation, uint32_t p
 
 void reply_acknowledge(struct qp *qp, uint8_t syndrome, uint8_t flags, uint32_t psn)
 {
-	struct responder *responder = &qp->responder;
-
-	responder->ack_pending = true;
-	responder->ack_syndrome = syndrome;
-	responder->ack_flags = flags;
-	responder->ack_psn = psn;
+	responder_set_ack(&qp->responder, syndrome, flags, psn);
 	queue_for_link(qp);
 }
 

@@ -1,4 +1,5 @@
 /* The requester of a connected QP turns its send queue into packets. */
+#include "client/engine/held_ack.h"
 #include "client/engine/pieces.h"
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
@@ -196,7 +197,9 @@ __attribute__((always_inline)) static inline int transmit(struct qp *qp, struct 
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return 0;
 	}
-	if (!(info->traits & TRAIT_SEND)) {
+	if (info->traits & TRAIT_SEND) {
+		held_ack_ride(qp, &packet);
+	} else {
 		packet.remote.address = wqe->remote.address + offset;
 		packet.remote.key = wqe->remote.key;
 		packet.remote.length = unlikely(info->traits & TRAIT_READ) && !last

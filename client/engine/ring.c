@@ -11,11 +11,12 @@ void ring_init(struct ring *ring, struct link_half *ours, const struct link_half
 		.data_head = LINK_DATA_MIN,
 		.data_tail = LINK_DATA_MIN,
 		.read_size = LINK_SLOTS_MIN,
+		.next_slot = &theirs->slots[ring_position(0, LINK_SLOTS_MIN)],
 	};
 }
 
-/* Called when at most one slot is known to be free. */
-bool ring_find_slot(struct ring *ring, struct ring_space *space)
+/* Called when at most one slot is known to be free. Returns its stamp, or 0 if there is none. */
+uint32_t ring_find_slot(struct ring *ring)
 {
 	uint32_t unread = ring->written - ring_peer_read(ring);
 	uint32_t in_this_ring = ring->written - ring->write_base;
@@ -25,8 +26,8 @@ bool ring_find_slot(struct ring *ring, struct ring_space *space)
 	ring->write_base = ring->written - used;
 	ring->write_limit = ring->write_base + ring->write_size;
 	if (used == ring->write_size - 1 && ring->write_size < LINK_SLOTS_MAX)
-		space->stamp |= LINK_STAMP_GROW;
-	return used < ring->write_size;
+		return ring_stamp(ring->written) | LINK_STAMP_GROW;
+	return used < ring->write_size ? ring_stamp(ring->written) : 0;
 }
 
 /* Where length bytes fit, or 0. The head never catches up with the tail: equal means empty. */

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "common/util.h"
+#include "client/engine/copy.h"
 #include "proto/link.h"
 
 struct ring {
@@ -25,6 +25,12 @@ struct ring {
 
 	uint32_t read;
 	uint32_t read_size;
+	/* Where slot number `read` is. */
+	const struct link_slot *next_slot;
+};
+
+enum {
+	RING_AHEAD = 4
 };
 
 /* A slot being filled. It may be abandoned. */
@@ -43,7 +49,7 @@ enum ring_read {
 };
 
 void ring_init(struct ring *ring, struct link_half *ours, const struct link_half *theirs);
-bool ring_find_slot(struct ring *ring, struct ring_space *space);
+uint32_t ring_find_slot(struct ring *ring);
 bool ring_find_data(struct ring *ring, uint32_t length, struct ring_space *space);
 
 static inline uint32_t ring_position(uint32_t count, uint32_t size)
@@ -63,9 +69,24 @@ static inline bool ring_reserve(struct ring *ring, uint32_t length, struct ring_
 	space->payload = space->slot->payload;
 	space->stamp = ring_stamp(ring->written);
 	space->data_end = 0;
-	if (unlikely(ring->write_limit - ring->written <= 1) && !ring_find_slot(ring, space))
-		return false;
+	if (unlikely(ring->write_limit - ring->written <= 1)) {
+		space->stamp = ring_find_slot(ring);
+		if (!space->stamp)
+			return false;
+	}
 	return length <= LINK_SLOT_PAYLOAD || ring_find_data(ring, length, space);
+}
+
+/* For a slot that holds its packet and its payload. */
+static inline void ring_publish(struct ring *ring, const struct ring_space *space)
+{
+	atomic_store_explicit(&space->slot->stamp, space->stamp, memory_order_release);
+	ring->written++;
+	if (unlikely(space->stamp & LINK_STAMP_GROW)) {
+		ring->write_size *= 2;
+		ring->write_base = ring->written;
+		ring->write_limit = ring->written + ring->write_size;
+	}
 }
 
 static inline void ring_commit(struct ring *ring, const struct ring_space *space,
@@ -76,23 +97,26 @@ static inline void ring_commit(struct ring *ring, const struct ring_space *space
 		ring->data_head = space->data_end;
 	}
 	space->slot->packet = *packet;
-	atomic_store_explicit(&space->slot->stamp, space->stamp, memory_order_release);
-	ring->written++;
-	if (unlikely(space->stamp & LINK_STAMP_GROW)) {
-		ring->write_size *= 2;
-		ring->write_base = ring->written;
-		ring->write_limit = ring->written + ring->write_size;
-	}
+	ring_publish(ring, space);
 }
 
-static inline const struct link_slot *ring_next_slot(const struct ring *ring)
+/* In a stream, each side asks for a slot's line some time before it gets there. */
+static inline void ring_prepare_ahead(const struct ring *ring)
 {
-	return &ring->theirs->slots[ring_position(ring->read, ring->read_size)];
+	if (ring->write_limit - ring->written > RING_AHEAD)
+		prefetch_to_write(&ring->ours->slots[ring_position(ring->written + RING_AHEAD,
+								   ring->write_size)]);
+}
+
+static inline void ring_fetch_ahead(const struct ring *ring)
+{
+	__builtin_prefetch(
+		&ring->theirs->slots[ring_position(ring->read + RING_AHEAD, ring->read_size)]);
 }
 
 static inline bool ring_readable(const struct ring *ring)
 {
-	uint32_t stamp = atomic_load_explicit(&ring_next_slot(ring)->stamp, memory_order_acquire);
+	uint32_t stamp = atomic_load_explicit(&ring->next_slot->stamp, memory_order_acquire);
 
 	return (stamp & ~LINK_STAMP_GROW) == ring_stamp(ring->read);
 }
@@ -101,7 +125,7 @@ static inline bool ring_readable(const struct ring *ring)
 static inline enum ring_read ring_take(struct ring *ring, struct packet *packet,
 				       const char **payload)
 {
-	const struct link_slot *slot = ring_next_slot(ring);
+	const struct link_slot *slot = ring->next_slot;
 	uint32_t stamp = atomic_load_explicit(&slot->stamp, memory_order_acquire);
 	uint32_t offset;
 
@@ -114,6 +138,7 @@ static inline enum ring_read ring_take(struct ring *ring, struct packet *packet,
 	ring->read++;
 	if (unlikely(stamp & LINK_STAMP_GROW) && ring->read_size < LINK_SLOTS_MAX)
 		ring->read_size *= 2;
+	ring->next_slot = &ring->theirs->slots[ring_position(ring->read, ring->read_size)];
 
 	*payload = slot->payload;
 	if (packet->length <= LINK_SLOT_PAYLOAD)

@@ -53,7 +53,7 @@ int usnic_poll(struct usnic_group *whole, unsigned int cq, struct usnic_completi
 		return result;
 	group = &whole->group;
 	engine_enter(group->engine);
-	yield = engine_poll(group->engine, group_pending(&group->cqs[cq].queue) < count);
+	yield = engine_poll(group->engine, group_pending(&group->cqs[cq].queue), count);
 	result = group_poll(group, &group->cqs[cq], ret_completions, count);
 	engine_leave(group->engine);
 	if (unlikely(yield) && !result)

@@ -256,7 +256,7 @@ int verbs_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *completions)
 	if (unlikely(engine->broken))
 		return -(errno = -engine->broken);
 	engine_enter(engine);
-	yield = engine_poll(engine, cq_pending(cq) < (uint32_t)count);
+	yield = engine_poll(engine, cq_pending(cq), count);
 	while (taken < count && (entry = cq_take(cq))) {
 		describe_completion(entry, &completions[taken]);
 		if (unlikely(cq->has_sources))

@@ -29,7 +29,7 @@ static int next_poll(struct ibv_cq_ex *extended)
 	if (unlikely(engine->broken))
 		return -engine->broken;
 	engine_enter(engine);
-	yield = engine_poll(engine, !cq_pending(&self->cq));
+	yield = engine_poll(engine, cq_pending(&self->cq), 1);
 	entry = cq_take(&self->cq);
 	if (entry) {
 		describe_completion(entry, &self->current);

@@ -297,8 +297,11 @@ void host_post_recv(struct host *host, uint64_t wr_id, uint32_t offset, uint32_t
 void host_run(struct host *host)
 {
 	engine_enter(&host->engine);
-	for (int i = 0; i < POLLS_FOR_TIMERS; i++)
-		engine_poll(&host->engine, true);
+	for (int i = 1; i < POLLS_FOR_TIMERS; i++)
+		engine_poll(&host->engine, 0, 1);
+	/* As if it had then polled in vain until the chores were due. */
+	host->engine.chore_polls = host->engine.polls + 1;
+	engine_poll(&host->engine, 0, 1);
 	engine_leave(&host->engine);
 }
 

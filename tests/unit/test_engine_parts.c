@@ -196,6 +196,8 @@ static void a_ring_works_across_the_wrap_of_its_counts(void **state)
 	ends->writer.write_base = start;
 	ends->writer.write_limit = start + LINK_SLOTS_MIN;
 	ends->reader.read = start;
+	ends->reader.next_slot =
+		&ends->reader.theirs->slots[ring_position(ends->reader.read, LINK_SLOTS_MIN)];
 	ring_release_slots(&ends->reader);
 	run_bursts(ends, 5);
 	assert_true(ends->writer.written < start);
@@ -225,7 +227,7 @@ static void nothing_that_a_peer_writes_leads_outside_the_link(void **state)
 	uint64_t seed = 6;
 
 	for (int i = 0; i < 50000; i++) {
-		struct link_slot *slot = (struct link_slot *)ring_next_slot(ring);
+		struct link_slot *slot = (struct link_slot *)ring->next_slot;
 		struct packet packet = { .length = random_below(&seed, LINK_SEGMENT_MAX) };
 		struct ring_space space;
 		const char *payload = NULL;
