@@ -17,12 +17,13 @@ uint32_t crc_portable(const struct crc_message *message, char *copy)
 
 /*
  * No library copies as it goes, and the multiplications hide the whole cost of a copy. A block is
- * four lanes of 128 bits. A lane is carried forward over n bits, to be added to the lane there, by
+ * eight lanes of 128 bits. A lane is carried forward over n bits, to be added to the lane there, by
  * multiplying its halves by x^(n + 32) and x^(n - 32) modulo the generator. Constants are
  * bit-reversed, in 33 bits.
  */
 #define CARRYLESS __attribute__((target("avx,pclmul")))
-#define OVER_BLOCK _mm_set_epi64x(0x1c6e41596, 0x154442bd4)
+#define OVER_BLOCK _mm_set_epi64x(0x14a7fe880, 0x1e88ef372)
+#define OVER_HALF_BLOCK _mm_set_epi64x(0x1c6e41596, 0x154442bd4)
 #define OVER_LANE _mm_set_epi64x(0x0ccaa009e, 0x1751997d0)
 #define X_TO_THE_64 _mm_set_epi64x(0, 0x163cd6124)
 /* x^64 divided by the generator, and the generator. */
@@ -45,7 +46,7 @@ CARRYLESS static inline __m128i carry(__m128i lane, __m128i over, __m128i onto)
 
 CARRYLESS static inline void take_block(__m128i *lanes, const char *block, char *copy)
 {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
 	for (size_t i = 0; i < LANES; i++) {
 		__m128i next = _mm_loadu_si128((const __m128i *)block + i);
 
@@ -76,7 +77,7 @@ CARRYLESS static uint32_t crc_carryless(const struct crc_message *message, char 
 	size_t size = message->body_size;
 	__m128i lanes[LANES];
 
-#pragma GCC unroll 4
+#pragma GCC unroll 8
 	for (size_t i = 0; i < LANES; i++)
 		lanes[i] = _mm_loadu_si128((const __m128i *)message->head + i);
 	for (size_t at = CRC_BLOCK; at < message->head_size; at += CRC_BLOCK)
@@ -85,11 +86,17 @@ CARRYLESS static uint32_t crc_carryless(const struct crc_message *message, char 
 		take_block(lanes, body + at, NULL);
 	for (size_t at = 0; copy && at < size; at += CRC_BLOCK) {
 		/* Also past the end, where the next packet's payload is likely to be. */
-		__builtin_prefetch((const char *)((uintptr_t)body + at + PREFETCH_DISTANCE));
+		uintptr_t ahead = (uintptr_t)body + at + PREFETCH_DISTANCE;
+
+		__builtin_prefetch((const char *)ahead);
+		__builtin_prefetch((const char *)(ahead + CRC_BLOCK / 2));
 		take_block(lanes, body + at, copy + at);
 	}
 #pragma GCC unroll 4
-	for (size_t i = 1; i < LANES; i++)
+	for (size_t i = 0; i < LANES / 2; i++)
+		lanes[i] = carry(lanes[i], OVER_HALF_BLOCK, lanes[i + LANES / 2]);
+#pragma GCC unroll 4
+	for (size_t i = 1; i < LANES / 2; i++)
 		lanes[0] = carry(lanes[0], OVER_LANE, lanes[i]);
 	return ~reduce(lanes[0]);
 }

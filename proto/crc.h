@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 enum {
-	CRC_BLOCK = 64
+	CRC_BLOCK = 128
 };
 
 /* Both sizes are multiples of CRC_BLOCK, and the head is not empty. */

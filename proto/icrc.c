@@ -83,6 +83,7 @@ static char *put_udp(char *to, const struct roce_envelope *envelope, size_t udp_
 static uint32_t compute(const char *frame, size_t lead, const char *body, size_t body_size,
 			char *copy, const struct roce_envelope *envelope)
 {
+	static const char zeros[CRC_BLOCK];
 	bool ipv4 = gid_is_ipv4(&envelope->destination);
 	size_t udp_size = sizeof(struct udphdr) + lead + body_size + ROCE_ICRC_SIZE;
 	size_t outer = LRH_SIZE + (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr)) +
@@ -93,7 +94,7 @@ static uint32_t compute(const char *frame, size_t lead, const char *body, size_t
 	const struct crc_message message = { head + BEFORE_LEAD + lead - head_size, head_size, body,
 					     body_size };
 
-	memset(at - CRC_BLOCK, 0, CRC_BLOCK);
+	memcpy(at - CRC_BLOCK, zeros, CRC_BLOCK);
 	memset(at, UINT8_MAX, LRH_SIZE);
 	at += LRH_SIZE;
 	at = ipv4 ? put_ipv4(at, envelope, udp_size) : put_ipv6(at, envelope, udp_size);

@@ -32,6 +32,8 @@ enum {
 #define SWEEP_PERIOD (10 * NSEC_PER_MSEC)
 /* A few times the cost of waking the thread again. */
 #define LINGER_TIME (40 * NSEC_PER_USEC)
+/* Longer than a sender on a wire takes to prepare its next batch. */
+#define LINGER_TIME_STREAMING (200 * NSEC_PER_USEC)
 
 static uint32_t polls(const struct engine *engine)
 {
@@ -289,6 +291,11 @@ bool engine_alarm(struct engine *engine)
 	return true;
 }
 
+static uint64_t linger_time(const struct engine *engine)
+{
+	return wire_is_streaming(engine->wire) ? LINGER_TIME_STREAMING : LINGER_TIME;
+}
+
 static bool serve_locked(struct engine *engine)
 {
 	bool moved = engine_pass(engine);
@@ -301,7 +308,7 @@ static bool serve_locked(struct engine *engine)
 		return false;
 	if (moved) {
 		/* Likewise a program that makes calls needs its CPU more than we do. */
-		engine->linger_until = engine->called ? 0 : now + LINGER_TIME;
+		engine->linger_until = engine->called ? 0 : now + linger_time(engine);
 		set_links_asleep(engine, false);
 		return true;
 	}

@@ -137,6 +137,7 @@ void wire_expect(struct wire *wire, enum inlet_kind kind)
 {
 	wire->inlets[kind].polled = wire->inlets[kind].fd >= 0;
 	wire->inlets[kind].used_since_sweep = true;
+	wire->inlets[kind].flowing = true;
 	wire_choose_watches(wire);
 }
 

@@ -21,6 +21,8 @@ struct inlet {
 	/* Whether a frame wakes the progress thread. */
 	bool watched;
 	bool used_since_sweep;
+	/* Whether the last look found anything, or the next is expected to. */
+	bool flowing;
 };
 
 /* A way out. The first is the steered inlet's socket; the others are the paths, if there are any.
@@ -55,6 +57,7 @@ enum {
 	OUTBOX_BUNDLES = 64,
 	OUTBOX_SIZE = 256 << 10,
 	INBOX_MESSAGES = 8,
+	PAYLOAD_ALIGNMENT = 16,
 };
 
 struct outbox {
@@ -69,6 +72,8 @@ struct outbox {
 	/* Some drivers cannot cut datagrams apart, which shows only on trying. */
 	bool single_frames;
 	struct bundle bundles[OUTBOX_BUNDLES];
+	/* Aligns the payloads of a long message for the copy. */
+	_Alignas(PAYLOAD_ALIGNMENT) char skew[PAYLOAD_ALIGNMENT - ROCE_BTH_SIZE];
 	char frames[OUTBOX_SIZE];
 };
 
@@ -86,6 +91,8 @@ struct wire {
 	/* A peer has lately used our memory, which goes on whether or not the program polls. */
 	bool serving;
 	bool served_since_sweep;
+	/* The last datagram that came was part of a long message. */
+	bool streaming;
 	/* How the packet that is being delivered came. */
 	struct relay_header header;
 	struct outbox outbox;
@@ -104,6 +111,12 @@ void wire_expect(struct wire *wire, enum inlet_kind kind);
 static inline bool wire_is_relayed(const struct wire *wire)
 {
 	return wire && wire->inlets[INLET_RELAYED].polled;
+}
+
+/* Whether more frames are likely soon, from a sender that needs no daemon on this host to run. */
+static inline bool wire_is_streaming(const struct wire *wire)
+{
+	return wire && wire->streaming && !wire_is_relayed(wire);
 }
 
 /* Call when the engine's driver changes. */

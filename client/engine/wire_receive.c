@@ -13,6 +13,10 @@ _Static_assert(offsetof(struct arrival, frames) == sizeof(struct relay_header) &
 		       sizeof(struct relay_header) >= GRH_SIZE,
 	       "a relayed message is read in one piece, and a GRH fits over its header");
 
+enum {
+	STREAMING_SIZE = 8 << 10
+};
+
 static const enum counter verdict_counters[] = {
 	[ROCE_MALFORMED] = COUNTER_DROP_MALFORMED,
 	[ROCE_BAD_ICRC] = COUNTER_RX_ICRC_ERRORS,
@@ -91,6 +95,7 @@ static void take_frames(struct wire *wire, struct arrival *arrival, size_t size)
 	size_t done = 0;
 
 	wire->header = arrival->header;
+	wire->streaming = size >= STREAMING_SIZE;
 	do {
 		take_frame(wire, arrival->frames + done, MIN(frame_size, size - done));
 		wire->header.envelope.id++;
@@ -186,11 +191,15 @@ bool wire_receive(struct wire *wire, enum inlet_kind kind)
 {
 	struct mmsghdr messages[INBOX_MESSAGES];
 	struct slip slips[INBOX_MESSAGES];
+	struct inlet *inlet = &wire->inlets[kind];
+	/* To ask for more than is there costs the kernel another attempt, which delays the first. */
+	int most = inlet->flowing ? INBOX_MESSAGES : 1;
 	int count;
 
-	for (int i = 0; i < INBOX_MESSAGES; i++)
+	for (int i = 0; i < most; i++)
 		messages[i] = (struct mmsghdr){ prepare(kind, &slips[i], &wire->inbox[i]), 0 };
-	count = receive_messages(wire->inlets[kind].fd, messages, INBOX_MESSAGES);
+	count = receive_messages(inlet->fd, messages, most);
+	inlet->flowing = count > 0;
 	for (int i = 0; i < count; i++) {
 		size_t size = messages[i].msg_len;
 

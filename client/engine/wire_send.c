@@ -205,16 +205,6 @@ bool wire_is_bundling(const struct wire *wire)
 	return last->envelope.id > 1 && takes_frame(last, last->frame_size);
 }
 
-/* A bundle is steered as a whole, so it is for one QP alone. */
-static bool can_join(const struct bundle *last, const struct bundle *next)
-{
-	return last->qpn == next->qpn && last->outlet == next->outlet &&
-	       takes_frame(last, next->frame_size) && last->flow_label == next->flow_label &&
-	       last->traffic_class == next->traffic_class && last->hop_limit == next->hop_limit &&
-	       gid_equal(&last->envelope.source, &next->envelope.source) &&
-	       gid_equal(&last->envelope.destination, &next->envelope.destination);
-}
-
 static bool can_leave(const struct engine *engine, const struct roce_envelope *envelope)
 {
 	static const union ibv_gid none;
@@ -231,17 +221,31 @@ static uint8_t outlet_of(const struct wire *wire, const struct packet *packet)
 	return OUTLET_FIRST_PATH + packet->path % wire->link->path_count;
 }
 
-void wire_commit(struct wire *wire, const struct packet *packet,
-		 const struct ibv_global_route *route)
+/* A bundle is steered as a whole, so it is for one QP alone. */
+static bool goes_with(const struct wire *wire, const struct bundle *bundle,
+		      const struct packet *packet, const struct ibv_global_route *route)
 {
-	struct engine *engine = wire->link->engine;
+	return bundle->qpn == packet->qpn && bundle->outlet == outlet_of(wire, packet) &&
+	       bundle->flow_label == (route->flow_label & FLOW_LABEL_MASK) &&
+	       bundle->traffic_class == traffic_class_of(packet, route) &&
+	       bundle->hop_limit == route->hop_limit &&
+	       gid_equal(&bundle->envelope.source, &wire->link->engine->gids[route->sgid_index]) &&
+	       gid_equal(&bundle->envelope.destination, &route->dgid);
+}
+
+/* NULL if the frame has no way to leave. */
+static struct bundle *bundle_for(struct wire *wire, const struct packet *packet,
+				 const struct ibv_global_route *route, uint32_t frame_size)
+{
+	const struct engine *engine = wire->link->engine;
 	struct outbox *outbox = &wire->outbox;
-	struct bundle *bundle = &outbox->bundles[outbox->count];
-	char *frame = outbox->frames + outbox->size;
-	uint32_t frame_size = roce_frame_size(packet);
+	struct bundle *next = &outbox->bundles[outbox->count];
 	uint8_t outlet = outlet_of(wire, packet);
 
-	*bundle = (struct bundle){
+	if (outbox->count && !outbox->single_frames && takes_frame(next - 1, frame_size) &&
+	    goes_with(wire, next - 1, packet, route))
+		return next - 1;
+	*next = (struct bundle){
 		.envelope = { engine->gids[route->sgid_index], route->dgid,
 			      wire->outlets[outlet].port, 0 },
 		.qpn = packet->qpn,
@@ -252,15 +256,25 @@ void wire_commit(struct wire *wire, const struct packet *packet,
 		.offset = outbox->size,
 		.frame_size = frame_size,
 	};
+	if (unlikely(!can_leave(engine, &next->envelope)))
+		return NULL;
+	outbox->count++;
+	return next;
+}
+
+void wire_commit(struct wire *wire, const struct packet *packet,
+		 const struct ibv_global_route *route)
+{
+	struct outbox *outbox = &wire->outbox;
+	char *frame = outbox->frames + outbox->size;
+	uint32_t frame_size = roce_frame_size(packet);
+	struct bundle *bundle = bundle_for(wire, packet, route, frame_size);
+
 	wire->link->ring.written++;
-	if (unlikely(!can_leave(engine, &bundle->envelope))) {
-		engine->counters[COUNTER_SEND_ERR]++;
+	if (unlikely(!bundle)) {
+		wire->link->engine->counters[COUNTER_SEND_ERR]++;
 		return;
 	}
-	if (outbox->count && !outbox->single_frames && can_join(bundle - 1, bundle))
-		bundle--;
-	else
-		outbox->count++;
 	if (outbox->lent)
 		roce_encode_from(frame, packet, outbox->lent, &bundle->envelope);
 	else
