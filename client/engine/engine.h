@@ -44,13 +44,6 @@ struct group_flow;
 struct link;
 struct qp;
 
-enum inlet_watch {
-	INLET_WATCH,
-	INLET_IGNORE,
-	/* Its descriptor is about to be closed. */
-	INLET_FORGET,
-};
-
 /* What the engine needs from the world outside. All are called under its lock, and never block. */
 struct engine_hooks {
 	uint64_t (*now)(void);
@@ -64,7 +57,7 @@ struct engine_hooks {
 	/* Starts or stops watching the doorbell of a link. */
 	int (*watch_link)(struct engine *engine, struct link *link, bool watch);
 	/* The same for one of the wire's ways in, all of which start out watched. */
-	void (*watch_inlet)(struct engine *engine, unsigned int kind, enum inlet_watch watch);
+	int (*watch_inlet)(struct engine *engine, unsigned int kind, bool watch);
 	/* Has group_udp_hear() called once, when the flow's socket is readable; or forgets it. */
 	int (*watch_flow)(struct engine *engine, const struct group_flow *flow, bool watch);
 	/* Has engine_alarm() called at the deadline, and then every period unless that is 0. */

@@ -44,11 +44,25 @@ static inline void eventfd_clear(int fd)
 #define IPV6_FLOWINFO 11
 #endif
 
-/* These never block, and return the count of messages or a negative errno. */
+/* Makes the result for one message look like that for several. */
+static inline long one_message(struct mmsghdr *message, long length)
+{
+	if (length < 0)
+		return length;
+	message->msg_len = length;
+	return 1;
+}
+
+/*
+ * These never block, and return the count of messages or a negative errno. The calls for a single
+ * message are a little quicker.
+ */
 static inline int send_messages(int fd, struct mmsghdr *messages, unsigned int count)
 {
 	int saved_errno = errno;
-	long result = syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
+	long result = count == 1 ? one_message(messages, syscall(SYS_sendmsg, fd,
+								 &messages->msg_hdr, MSG_DONTWAIT))
+				 : syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
 
 	result = result < 0 ? -errno : result;
 	errno = saved_errno;
@@ -59,7 +73,10 @@ static inline int receive_with_flags(int fd, struct mmsghdr *messages, unsigned 
 				     int flags)
 {
 	int saved_errno = errno;
-	long result = syscall(SYS_recvmmsg, fd, messages, count, flags | MSG_DONTWAIT, NULL);
+	int all_flags = flags | MSG_DONTWAIT;
+	long result = count == 1 ? one_message(messages, syscall(SYS_recvmsg, fd,
+								 &messages->msg_hdr, all_flags))
+				 : syscall(SYS_recvmmsg, fd, messages, count, all_flags, NULL);
 
 	result = result < 0 ? -errno : result;
 	errno = saved_errno;

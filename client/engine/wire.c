@@ -15,6 +15,8 @@ enum {
 	WINDOW_MAX = 1 << 20,
 };
 
+#define REWATCH_TIME NSEC_PER_MSEC
+
 static const struct socket_option {
 	int level;
 	int name;
@@ -76,6 +78,14 @@ static int prepare_sockets(struct wire *wire)
 	return 0;
 }
 
+static void watch_again(struct timer *timer)
+{
+	struct wire *wire = container_of(timer, struct wire, rewatch);
+
+	for (int kind = 0; kind < INLET_COUNT; kind++)
+		wire_expect(wire, kind);
+}
+
 int wire_create(struct engine *engine, int *fds, size_t fd_count)
 {
 	struct wire *wire = calloc(1, sizeof(*wire));
@@ -93,6 +103,7 @@ int wire_create(struct engine *engine, int *fds, size_t fd_count)
 	for (size_t i = INLET_COUNT; i < fd_count; i++)
 		wire->outlets[wire->outlet_count++].fd = fds[i];
 	wire->outbox.retry.expire = wire_retry;
+	wire->rewatch.expire = watch_again;
 	error = link_get(engine, USNIC_LINK_WIRE, &wire->link);
 	return error ? error : prepare_sockets(wire);
 }
@@ -104,6 +115,7 @@ void wire_destroy(struct engine *engine)
 	if (!wire)
 		return;
 	timer_stop(&engine->timers, &wire->outbox.retry);
+	timer_stop(&engine->timers, &wire->rewatch);
 	for (int kind = 0; kind < INLET_COUNT; kind++)
 		close_fd(&wire->inlets[kind].fd);
 	for (uint32_t i = OUTLET_FIRST_PATH; i < wire->outlet_count; i++)
@@ -126,10 +138,12 @@ void wire_choose_watches(struct wire *wire)
 		struct inlet *inlet = &wire->inlets[kind];
 		bool watched = needs_thread || !inlet->polled;
 
-		if (inlet->fd >= 0 && inlet->watched != watched)
-			engine->hooks->watch_inlet(engine, kind,
-						   watched ? INLET_WATCH : INLET_IGNORE);
-		inlet->watched = watched;
+		if (inlet->fd < 0 || inlet->watched == watched)
+			continue;
+		if (engine->hooks->watch_inlet(engine, kind, watched) == 0 || !watched)
+			inlet->watched = watched;
+		else if (!wire->rewatch.deadline)
+			engine_start_timer(engine, &wire->rewatch, REWATCH_TIME);
 	}
 }
 

@@ -88,6 +88,8 @@ struct wire {
 	uint32_t outlet_count;
 	struct outlet outlets[OUTLETS_MAX];
 	struct inlet inlets[INLET_COUNT];
+	/* Runs while the kernel has no room to watch an inlet. */
+	struct timer rewatch;
 	/* A peer has lately used our memory, which goes on whether or not the program polls. */
 	bool serving;
 	bool served_since_sweep;

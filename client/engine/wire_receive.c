@@ -166,7 +166,7 @@ static void close_relay(struct wire *wire)
 	struct engine *engine = wire->link->engine;
 	struct inlet *inlet = &wire->inlets[INLET_RELAYED];
 
-	engine->hooks->watch_inlet(engine, INLET_RELAYED, INLET_FORGET);
+	(void)engine->hooks->watch_inlet(engine, INLET_RELAYED, false);
 	close_uncancelled(inlet->fd);
 	*inlet = (struct inlet){ .fd = -1 };
 }
@@ -192,7 +192,8 @@ bool wire_receive(struct wire *wire, enum inlet_kind kind)
 	struct mmsghdr messages[INBOX_MESSAGES];
 	struct slip slips[INBOX_MESSAGES];
 	struct inlet *inlet = &wire->inlets[kind];
-	/* To ask for more than is there costs the kernel another attempt, which delays the first. */
+	/* To ask for more than is there costs the kernel another attempt, which delays the first.
+	 */
 	int most = inlet->flowing ? INBOX_MESSAGES : 1;
 	int count;
 

@@ -81,24 +81,18 @@ int thread_watch_link(struct engine *engine, struct link *link, bool watching)
 	return watch(watching ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, link->listen_fd, EPOLLIN, source);
 }
 
-static int watch_inlet(const struct context *context, int operation, unsigned int kind,
-		       uint32_t events)
+/* Taken out, not muted: each arrival would still pay for the kernel's visit to the set. */
+int thread_watch_inlet(struct engine *engine, unsigned int kind, bool watching)
 {
-	const union source source = { .serial = context->serial,
+	const union source source = { .serial = context_of_engine(engine)->serial,
 				      .kind = SOURCE_INLET,
 				      .link_id = kind };
-
-	return watch(operation, context->engine.wire->inlets[kind].fd, events, source);
-}
-
-void thread_watch_inlet(struct engine *engine, unsigned int kind, enum inlet_watch watching)
-{
 	int saved_errno = errno;
+	int error = watch(watching ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, engine->wire->inlets[kind].fd,
+			  EPOLLIN, source);
 
-	(void)watch_inlet(context_of_engine(engine),
-			  watching == INLET_FORGET ? EPOLL_CTL_DEL : EPOLL_CTL_MOD, kind,
-			  watching == INLET_WATCH ? EPOLLIN : 0);
 	errno = saved_errno;
+	return error;
 }
 
 int thread_watch_flow(struct engine *engine, const struct group_flow *flow, bool watching)
@@ -345,7 +339,7 @@ static int enlist(struct context *context)
 	error = watch(EPOLL_CTL_ADD, context->alarm_fd, EPOLLIN,
 		      (union source){ .serial = context->serial, .kind = SOURCE_ALARM });
 	for (int kind = 0; !error && context->engine.wire && kind < INLET_COUNT; kind++)
-		error = watch_inlet(context, EPOLL_CTL_ADD, kind, EPOLLIN);
+		error = thread_watch_inlet(&context->engine, kind, true);
 	return error ? error : watch_notices(context, EPOLL_CTL_ADD);
 }
 
@@ -379,7 +373,7 @@ static void unwatch_all(struct context *context)
 		if (link->state == LINK_UP && !link->wire)
 			(void)thread_watch_link(&context->engine, link, false);
 	for (int kind = 0; context->engine.wire && kind < INLET_COUNT; kind++)
-		thread_watch_inlet(&context->engine, kind, INLET_FORGET);
+		(void)thread_watch_inlet(&context->engine, kind, false);
 }
 
 void thread_release(struct context *context)

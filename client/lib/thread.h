@@ -10,7 +10,7 @@ void thread_release(struct context *context);
 
 /* Hooks of the engine. */
 int thread_watch_link(struct engine *engine, struct link *link, bool watch);
-void thread_watch_inlet(struct engine *engine, unsigned int kind, enum inlet_watch watching);
+int thread_watch_inlet(struct engine *engine, unsigned int kind, bool watching);
 int thread_watch_flow(struct engine *engine, const struct group_flow *flow, bool watch);
 void thread_set_alarm(struct engine *engine, uint64_t deadline, uint64_t period);
 
