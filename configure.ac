@@ -63,9 +63,15 @@ AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise the data 
 AS_IF([test "$enable_lto" != no && test "$enable_sanitizers" != yes], [
 	saved_CFLAGS=$CFLAGS
 	CFLAGS="$CFLAGS -Werror -flto -ffat-lto-objects"
-	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [AC_SUBST([LTO_CFLAGS], ['-flto -ffat-lto-objects'])])
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [DATA_PATH_CFLAGS='-flto -ffat-lto-objects'])
+	# Intel's Skylake family decodes a jump afresh each time if it crosses such a boundary.
+	CFLAGS="$saved_CFLAGS -Werror -Wa,-mbranches-within-32B-boundaries"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()],
+		[DATA_PATH_CFLAGS="$DATA_PATH_CFLAGS -Wa,-mbranches-within-32B-boundaries"])
 	CFLAGS=$saved_CFLAGS
 ])
+
+AC_SUBST([DATA_PATH_CFLAGS])
 
 AC_CONFIG_FILES([Makefile client/lib/libusnic.pc])
 AC_OUTPUT

@@ -1,6 +1,6 @@
 # The hot path crosses these files, so the compiler is let see them as one.
 noinst_LTLIBRARIES += client/engine/libengine.la
-client_engine_libengine_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
+client_engine_libengine_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(DATA_PATH_CFLAGS)
 client_engine_libengine_la_SOURCES = \
 	client/engine/completer.c \
 	client/engine/congestion.c \
@@ -39,6 +39,7 @@ client_engine_libengine_la_SOURCES = \
 	client/engine/multicast.c \
 	client/engine/multicast.h \
 	client/engine/pieces.h \
+	client/engine/poll.h \
 	client/engine/post.c \
 	client/engine/progress.c \
 	client/engine/qp.c \

@@ -121,11 +121,10 @@ __attribute__((always_inline)) static inline void retire_plain(struct qp *qp, ui
  * Takes all before psn as acknowledged. False if that would pass over a response that has not
  * come, and so was lost; or if the QP failed on the way.
  */
-__attribute__((always_inline)) static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
+__attribute__((noinline)) static bool acknowledge_rest_before(struct qp *qp, uint32_t psn)
 {
 	struct requester *requester = &qp->requester;
 
-	retire_plain(qp, psn);
 	while (requester->unacked_psn != psn && in_flight(qp)) {
 		const struct send_wqe *wqe = oldest(qp);
 
@@ -134,6 +133,14 @@ __attribute__((always_inline)) static inline bool acknowledge_before(struct qp *
 		advance_to(qp, wqe->first_psn + MIN(psn - wqe->first_psn, wqe->psn_count));
 	}
 	return in_flight(qp) || qp->state != IBV_QPS_ERR;
+}
+
+__attribute__((always_inline)) static inline bool acknowledge_before(struct qp *qp, uint32_t psn)
+{
+	retire_plain(qp, psn);
+	if (likely(qp->requester.unacked_psn == psn && qp->state != IBV_QPS_ERR))
+		return true;
+	return acknowledge_rest_before(qp, psn);
 }
 
 static void go_back(struct qp *qp, bool timed_out)

@@ -4,6 +4,7 @@
 #include "client/engine/held_ack.h"
 #include "client/engine/link.h"
 #include "client/engine/multicast.h"
+#include "client/engine/poll.h"
 #include "client/engine/qp.h"
 #include "client/engine/route.h"
 #include "client/engine/srd.h"

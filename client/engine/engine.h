@@ -128,8 +128,8 @@ struct engine {
 	uint32_t chore_polls;
 	/* The count when they were last done. */
 	uint32_t chored_polls;
-	/* At the last chores, a peer or the relay needed the program's CPU. */
-	bool crowded;
+	/* Set by the chores; the progress thread clears it without the lock. */
+	atomic_bool chores_may_wait;
 	uint32_t armed_cqs;
 	/* Whether the program has made a call since the progress thread last rested. */
 	bool called;
@@ -176,13 +176,6 @@ static inline void engine_leave(struct engine *engine)
 
 /* Under the lock. */
 void engine_start_timer(struct engine *engine, struct timer *timer, uint64_t delay);
-/* One pass over the links; true if anything moved. */
-bool engine_pass(struct engine *engine);
-/*
- * The engine's share of a poll by the program, whose CQ holds `pending` of the completions that it
- * wants. True if it had better give up its CPU after unlocking.
- */
-bool engine_poll(struct engine *engine, uint32_t pending, uint32_t wanted);
 /* The program is about to wait for an event, so the progress thread takes over. */
 void engine_expect_sleep(struct engine *engine);
 /* Sends the acknowledgements that are waiting for room, if that comes soon. */

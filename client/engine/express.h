@@ -19,6 +19,15 @@ static inline char *express_piece(const struct qp *qp, const struct ibv_sge *pie
 	return region_range(region, piece->addr, length);
 }
 
+/* Takes the slot's line from the peer's core while the request is still being written. */
+static inline void express_expect(const struct qp *qp)
+{
+	const struct link_slot *slot = atomic_load_explicit(&qp->likely_slot, memory_order_relaxed);
+
+	if (slot)
+		prefetch_to_write(slot);
+}
+
 static inline bool express_may_send(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
@@ -55,6 +64,8 @@ static inline void express_account(struct qp *qp, uint32_t count, uint32_t bytes
 	qp->header->sq_psn = psn & PSN_MASK;
 	qp_count(qp, COUNTER_SENT_PKTS, count);
 	qp_count(qp, COUNTER_SENT_BYTES, bytes);
+	atomic_store_explicit(&qp->likely_slot, ring_slot_to_write(&qp->link->ring),
+			      memory_order_relaxed);
 	link_notify(qp->link);
 	if (unlikely(!requester->timer.deadline))
 		completer_start_timer(qp);

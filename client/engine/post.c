@@ -75,6 +75,8 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 		return -EINVAL;
 	if (unlikely(index - released >= qp->layout.sq.size))
 		return -ENOMEM;
+	if (!staged)
+		express_expect(qp);
 	wqe = qp_send_at(qp, index);
 	entry_stamp(&wqe->stamp, index);
 	wqe->opcode = head->opcode;

@@ -6,21 +6,10 @@
  * ring for the thread. A program can stop polling at any moment, so a sender also rings when a
  * slot stays unread.
  */
-#include "client/engine/engine.h"
-#include "client/engine/held_ack.h"
-#include "client/engine/link.h"
-#include "client/engine/wire.h"
+#include "client/engine/poll.h"
 #include "common/cancel.h"
 
 enum {
-	/*
-	 * Chores cost as much as several polls, and take cache lines from the peers. So after
-	 * traffic they wait for longer than an answer takes, though traffic cannot put them off for
-	 * ever.
-	 */
-	POLLS_PER_CHORE_IDLE = 16,
-	POLLS_PER_CHORE_AFTER_TRAFFIC = 128,
-	POLLS_PER_CHORE_MAX = 1024,
 	/* Polls that show a program to be spinning. One with an armed CQ is probably draining. */
 	POLLS_TO_DRIVE = 32,
 	POLLS_TO_DRIVE_ARMED = 1024,
@@ -87,24 +76,6 @@ void engine_wake_others(struct engine *engine)
 		if (unlikely(link_asleep(link)) && link_could_send(link))
 			wake_thread(engine);
 	}
-}
-
-static inline bool pass(struct engine *engine)
-{
-	struct link *link;
-	bool moved = false;
-
-	TAILQ_FOREACH(link, &engine->polled, polled_entry)
-		if (ring_readable(&link->ring) || link_has_senders(link))
-			moved |= link_run(link);
-	if (engine->wire)
-		moved |= wire_run(engine->wire);
-	return moved;
-}
-
-bool engine_pass(struct engine *engine)
-{
-	return pass(engine);
 }
 
 void engine_catch_up(struct engine *engine)
@@ -222,9 +193,15 @@ static void let_program_drive(struct engine *engine)
 	engine->hooks->set_alarm(engine, engine->hooks->now() + BACKSTOP_PERIOD, BACKSTOP_PERIOD);
 }
 
-__attribute__((noinline)) static bool poll_with_chores(struct engine *engine)
+static void allow_late_chores(struct engine *engine, bool allowed)
+{
+	atomic_store_explicit(&engine->chores_may_wait, allowed, memory_order_relaxed);
+}
+
+bool engine_poll_with_chores(struct engine *engine)
 {
 	uint32_t count = polls(engine);
+	bool crowded;
 	bool moved;
 
 	if (!engine_program_drives(engine) && (int32_t)(count - engine->takeover_polls) >= 0)
@@ -233,24 +210,12 @@ __attribute__((noinline)) static bool poll_with_chores(struct engine *engine)
 	engine->chored_polls = count;
 	engine->chore_polls = count + POLLS_PER_CHORE_IDLE;
 	do_chores(engine, engine->hooks->now());
-	engine->crowded = shares_cpu_with_peer(engine) || wire_is_relayed(engine->wire);
-	return !moved && engine->crowded;
-}
-
-bool engine_poll(struct engine *engine, uint32_t pending, uint32_t wanted)
-{
-	uint32_t count = polls(engine) + 1;
-
-	atomic_store_explicit(&engine->polls, count, memory_order_relaxed);
-	if (!pending)
-		held_ack_give_up(engine);
-	if (unlikely(count == engine->chore_polls))
-		return poll_with_chores(engine);
+	crowded = shares_cpu_with_peer(engine) || wire_is_relayed(engine->wire);
 	/* No answer comes soon from a peer that needs this CPU, or from another host. */
-	if (pending < wanted && pass(engine) && !engine->crowded && !engine->wire &&
-	    engine_program_drives(engine) && count - engine->chored_polls < POLLS_PER_CHORE_MAX)
-		engine->chore_polls = count + POLLS_PER_CHORE_AFTER_TRAFFIC;
-	return false;
+	allow_late_chores(engine,
+			  engine_program_drives(engine) && !crowded &&
+				  !(engine->wire && engine->wire->inlets[INLET_STEERED].polled));
+	return !moved && crowded;
 }
 
 static void let_thread_drive(struct engine *engine)
@@ -281,6 +246,8 @@ bool engine_alarm(struct engine *engine)
 	uint32_t since_last = polls(engine) - engine->polls_at_alarm;
 
 	engine->polls_at_alarm += since_last;
+	/* So a program that polls slowly does not put them off for long. */
+	allow_late_chores(engine, false);
 	/* Taking the lock from a spinning program would cost it a system call. */
 	if (engine_program_drives(engine) && since_last >= POLLS_TO_DRIVE)
 		return false;

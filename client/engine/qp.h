@@ -141,6 +141,8 @@ struct qp {
 	/* The way to a connected QP's peer, or NULL if there is none. */
 	struct link *link;
 	LIST_ENTRY(qp) link_entry;
+	/* A guess at the slot of its next send, which is only ever prefetched, without the lock. */
+	const struct link_slot *_Atomic likely_slot;
 
 	/* verbs.state is the program's, and changes only in its calls. */
 	enum ibv_qp_state state;

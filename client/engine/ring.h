@@ -62,10 +62,15 @@ static inline uint32_t ring_stamp(uint32_t count)
 	return count << LINK_STAMP_SHIFT | LINK_STAMP_WRITTEN;
 }
 
+static inline struct link_slot *ring_slot_to_write(const struct ring *ring)
+{
+	return &ring->ours->slots[ring_position(ring->written, ring->write_size)];
+}
+
 /* False if there is no room for a packet with length bytes, at most LINK_SEGMENT_MAX. */
 static inline bool ring_reserve(struct ring *ring, uint32_t length, struct ring_space *space)
 {
-	space->slot = &ring->ours->slots[ring_position(ring->written, ring->write_size)];
+	space->slot = ring_slot_to_write(ring);
 	space->payload = space->slot->payload;
 	space->stamp = ring_stamp(ring->written);
 	space->data_end = 0;

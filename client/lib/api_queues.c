@@ -1,6 +1,7 @@
 /* The public calls of libusnic: posting, polling and waiting. */
 #include <sched.h>
 
+#include "client/engine/poll.h"
 #include "client/lib/api.h"
 
 static const char *const pool_names[USNIC_POOL_COUNT] = { "WQ", "RQ", "CQ", "interrupt" };

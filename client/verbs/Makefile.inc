@@ -55,7 +55,7 @@ client_verbs_libibverbs_la_LIBADD = client/lib/libclient.la
 # Exactly what exports.h declares is exported; that header says why.
 client_verbs_libibverbs_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBIBVERBS_CFLAGS) $(LIBRDMACM_CFLAGS) \
 	-include client/verbs/abi/exports.h
-client_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
+client_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(DATA_PATH_CFLAGS)
 # nodelete: the progress thread and the fork handlers outlive a dlclose().
 client_verbs_libibverbs_la_LDFLAGS = -version-info 1 -no-undefined -Wl,-z,defs -Wl,-z,nodelete \
 	-Wl,-Bsymbolic-functions -Wl,--exclude-libs,ALL \

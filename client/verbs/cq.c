@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "client/engine/poll.h"
 #include "client/engine/route.h"
 #include "client/verbs/efa.h"
 #include "client/verbs/memory.h"

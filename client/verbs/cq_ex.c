@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "client/engine/poll.h"
 #include "client/verbs/efa.h"
 #include "client/verbs/memory.h"
 

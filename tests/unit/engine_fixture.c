@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "client/engine/poll.h"
 #include "proto/srd.h"
 
 enum {

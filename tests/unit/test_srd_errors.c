@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/engine/poll.h"
 #include "client/engine/srd_stream.h"
 #include "tests/unit/srd_network.h"
 
