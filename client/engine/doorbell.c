@@ -2,9 +2,10 @@
 #include "client/engine/link.h"
 #include "client/engine/syscall.h"
 
-/* How long a polling peer may leave a slot unread: a little, or the time to copy a batch. */
-#define NUDGE_DELAY (4 * NSEC_PER_USEC)
-#define NUDGE_DELAY_BULKY (200 * NSEC_PER_USEC)
+/* How long a polling peer may leave slots unread: a little, and the time to deal with them. */
+#define NUDGE_DELAY (3 * NSEC_PER_USEC)
+#define NUDGE_DELAY_PER_SLOT NSEC_PER_USEC
+#define NUDGE_DELAY_MAX (200 * NSEC_PER_USEC)
 
 static uint32_t peer_sleep(const struct link *link)
 {
@@ -97,6 +98,14 @@ void link_wake_peer(struct link *link)
 	}
 }
 
+static uint64_t nudge_delay(const struct link *link)
+{
+	uint64_t unread = link->ring.written - link->seen_read;
+
+	return link->bulky ? NUDGE_DELAY_MAX
+			   : MIN(NUDGE_DELAY + unread * NUDGE_DELAY_PER_SLOT, NUDGE_DELAY_MAX);
+}
+
 bool link_nudge(struct link *link, uint64_t now)
 {
 	uint32_t read;
@@ -113,7 +122,7 @@ bool link_nudge(struct link *link, uint64_t now)
 	/* A peer that sleeps was rung when the slot was written. */
 	if (!link->seen_since || link->nudged || link_peer_sleeps(link))
 		return false;
-	if (now - link->seen_since < (link->bulky ? NUDGE_DELAY_BULKY : NUDGE_DELAY))
+	if (now - link->seen_since < nudge_delay(link))
 		return true;
 	link->nudged = true;
 	ring_doorbell(link);

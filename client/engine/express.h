@@ -120,8 +120,9 @@ static inline bool express_may_take(const struct qp *qp, const struct packet *pa
 	const struct qp_header *header = qp->header;
 
 	/* An SRQ's QP has no receives of its own. */
-	return qp->state == IBV_QPS_RTS && !qp->grant && packet->psn == header->rq_psn &&
-	       packet->mtu_order == qp->mtu_order && !responder->open_kind && !responder->receive &&
+	return (qp->state == IBV_QPS_RTS || (qp->state == IBV_QPS_RTR && responder->established)) &&
+	       !qp->grant && packet->psn == header->rq_psn && packet->mtu_order == qp->mtu_order &&
+	       !responder->open_kind && !responder->receive &&
 	       responder->answers_unsent == responder->answers_end &&
 	       index_get(&header->rq.cidx) != index_get(&header->rq.pidx) &&
 	       cq_is_plain(qp->recv_cq);

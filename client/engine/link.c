@@ -15,7 +15,7 @@
 
 /* What one pass takes from a link before it acknowledges, and lets other links have a turn. */
 enum {
-	BATCH_PACKETS = 64,
+	BATCH_PACKETS = 32,
 	BATCH_BYTES = 128 << 10
 };
 
@@ -301,12 +301,8 @@ static void receive_batch(struct link *link)
 		}
 		if (count)
 			ring_fetch_ahead(&link->ring);
-		if (!express_take(link, &packet, payload)) {
-			/* A copy, so that the short cut can keep the packet in registers. */
-			const struct packet whole = packet;
-
-			packet_deliver(link, &whole, payload);
-		}
+		if (!express_take(link, &packet, payload))
+			packet_deliver(link, &packet, payload);
 		if (packet.length > LINK_SLOT_PAYLOAD)
 			ring_release_data(&link->ring, payload, packet.length);
 		bytes += packet.length;
