@@ -50,6 +50,33 @@ static inline const char *express_source(const struct qp *qp, const struct send_
 	return wqe->sge_count ? express_piece(qp, wqe->sges, wqe->length, 0) : NULL;
 }
 
+/* The peer keeps taking the slot's line back, so all is worked out first, and stored in a burst. */
+static inline void express_fill(struct qp *qp, const struct send_wqe *wqe, const char *source,
+				struct link_slot *slot)
+{
+	struct packet packet = {
+		.opcode = wqe->opcode == IBV_WR_SEND ? OP_SEND_ONLY : OP_SEND_ONLY_IMMEDIATE,
+		.flags = PACKET_ACK_REQUEST |
+			 (wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0),
+		.mtu_order = qp->mtu_order,
+		.qpn = qp->attr.dest_qp_num,
+		.psn = wqe->first_psn & PSN_MASK,
+		.length = wqe->length,
+		.immediate = wqe->immediate,
+	};
+
+	held_ack_ride(qp, &packet);
+	copy_short(slot->payload, source, packet.length);
+	slot->packet.opcode = packet.opcode;
+	slot->packet.flags = packet.flags;
+	slot->packet.mtu_order = packet.mtu_order;
+	slot->packet.qpn = packet.qpn;
+	slot->packet.psn = packet.psn;
+	slot->packet.length = packet.length;
+	slot->packet.acked_psn = packet.acked_psn;
+	slot->packet.immediate = packet.immediate;
+}
+
 static inline void express_account(struct qp *qp, uint32_t count, uint32_t bytes)
 {
 	struct requester *requester = &qp->requester;
@@ -85,26 +112,14 @@ __attribute__((always_inline)) static inline bool express_send(struct qp *qp, ui
 	for (; requester->next + count != end; count++) {
 		struct send_wqe *wqe = qp_send_at(qp, requester->next + count);
 		const char *source = express_source(qp, wqe);
-		const uint32_t length = wqe->length;
-		struct packet *packet;
 		struct ring_space space;
 
 		if (!source || !ring_reserve(ring, 0, &space))
 			break;
 		wqe->first_psn = requester->psn + count;
 		wqe->psn_count = 1;
-		bytes += length;
-		packet = &space.slot->packet;
-		packet->opcode = wqe->opcode == IBV_WR_SEND ? OP_SEND_ONLY : OP_SEND_ONLY_IMMEDIATE;
-		packet->flags = PACKET_ACK_REQUEST |
-				(wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0);
-		packet->mtu_order = qp->mtu_order;
-		packet->qpn = qp->attr.dest_qp_num;
-		packet->psn = wqe->first_psn & PSN_MASK;
-		packet->length = length;
-		packet->immediate = wqe->immediate;
-		held_ack_ride(qp, packet);
-		copy_short(space.payload, source, length);
+		bytes += wqe->length;
+		express_fill(qp, wqe, source, space.slot);
 		ring_publish(ring, &space);
 		if (count)
 			ring_prepare_ahead(ring);
