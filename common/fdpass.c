@@ -39,15 +39,17 @@ int fdpass_send(int socket, const void *data, size_t size, const struct fd_list 
 	struct msghdr message = { .msg_iov = &vector, .msg_iovlen = 1 };
 	union fd_control control = { .space = { 0 } };
 
-	if (list && list->count) {
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		control.header.cmsg_len = CMSG_LEN(list->count * sizeof(int));
-		memcpy(CMSG_DATA(&control.header), list->fds, list->count * sizeof(int));
-		message.msg_control = &control;
-		message.msg_controllen = CMSG_SPACE(list->count * sizeof(int));
-	}
-	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, flags | MSG_NOSIGNAL)) < 0 ? -errno : 0;
+	flags |= MSG_NOSIGNAL;
+	/* The kernel has less to copy and check than for sendmsg(). */
+	if (!list || !list->count)
+		return TEMP_FAILURE_RETRY(send(socket, data, size, flags)) < 0 ? -errno : 0;
+	control.header.cmsg_level = SOL_SOCKET;
+	control.header.cmsg_type = SCM_RIGHTS;
+	control.header.cmsg_len = CMSG_LEN(list->count * sizeof(int));
+	memcpy(CMSG_DATA(&control.header), list->fds, list->count * sizeof(int));
+	message.msg_control = &control;
+	message.msg_controllen = CMSG_SPACE(list->count * sizeof(int));
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, flags)) < 0 ? -errno : 0;
 }
 
 static void collect(const struct cmsghdr *header, struct fd_list *list)

@@ -66,6 +66,8 @@ daemon_core_libcore_la_SOURCES = \
 	daemon/core/qp_modify.c \
 	daemon/core/quota.c \
 	daemon/core/quota.h \
+	daemon/core/random.c \
+	daemon/core/random.h \
 	daemon/core/restrack.c \
 	daemon/core/restrack.h \
 	daemon/core/settings.c \

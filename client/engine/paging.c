@@ -91,10 +91,11 @@ bool paging_populate(void *memory, size_t length, bool for_writing)
 {
 	int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
 
+	if (call_on_pages(SYS_madvise, memory, length, advice))
+		return true;
 	/* Linux before 5.14 refuses the advice even for no bytes; it can tell what is mapped. */
-	if (!call_on_pages(SYS_madvise, memory, 0, advice))
-		return call_on_pages(SYS_msync, memory, length, MS_ASYNC);
-	return call_on_pages(SYS_madvise, memory, length, advice);
+	return !call_on_pages(SYS_madvise, memory, 0, advice) &&
+	       call_on_pages(SYS_msync, memory, length, MS_ASYNC);
 }
 
 bool paging_write_back(void *memory, size_t length)

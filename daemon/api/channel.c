@@ -115,7 +115,10 @@ static int take_request(struct channel *channel)
 		return error == -EAGAIN ? carry_on(channel, 0) : error;
 	channel->handlers->request(channel->owner, data, &inbound, channel->reply);
 	inbound_done(&inbound);
-	return send_reply(channel);
+	error = send_reply(channel);
+	if (channel->handlers->answered)
+		channel->handlers->answered(channel->owner);
+	return error;
 }
 
 static int take_turn(struct channel *channel)

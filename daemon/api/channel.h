@@ -17,6 +17,8 @@ struct channel_handlers {
 	/* data holds at most USNIC_REQUEST_SIZE_MAX bytes of the datagram. */
 	void (*request)(void *owner, const void *data, const struct inbound *inbound,
 			struct reply *reply);
+	/* After each request, for work that its reply need not wait for. May be NULL. */
+	void (*answered)(void *owner);
 	/* The turn that channel_want_turn() asked for. */
 	void (*turn)(void *owner, struct reply *reply);
 	/* The client has gone, and the owner must destroy the channel. */

@@ -77,8 +77,20 @@ static void on_control_closed(void *owner)
 	server_drop(connection->server, connection);
 }
 
-static const struct channel_handlers control_handlers = { on_control_request, on_control_turn,
-							  on_control_closed };
+static void on_control_answered(void *owner)
+{
+	struct connection *connection = owner;
+
+	if (connection->context)
+		memory_wipe_returned(&connection->context->memory);
+}
+
+static const struct channel_handlers control_handlers = {
+	.request = on_control_request,
+	.answered = on_control_answered,
+	.turn = on_control_turn,
+	.closed = on_control_closed,
+};
 
 int connection_start_dump(struct connection *connection, const struct nlmsghdr *header,
 			  enum schema_object_type type, const struct field *request,
@@ -138,8 +150,11 @@ static void on_notices_closed(void *owner)
 	connection->awaits_notice = false;
 }
 
-static const struct channel_handlers notice_handlers = { on_notice_request, on_notice_turn,
-							 on_notices_closed };
+static const struct channel_handlers notice_handlers = {
+	.request = on_notice_request,
+	.turn = on_notice_turn,
+	.closed = on_notices_closed,
+};
 
 static void offer_notice(void *argument)
 {

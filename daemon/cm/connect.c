@@ -7,7 +7,7 @@
 #include "daemon/cm/place.h"
 #include "daemon/cm/port.h"
 #include "daemon/core/context.h"
-#include "daemon/core/number.h"
+#include "daemon/core/random.h"
 
 enum {
 	RETRY_COUNT_MAX = 7,
@@ -70,7 +70,7 @@ static int check_parameters(const struct cm_id *id, const struct cm_parameters *
 /* Before the offer that carries it, because the passive side readies its QP and then accepts. */
 static int draw_psn(struct cm_id *id, struct refusal *refusal)
 {
-	int error = number_random(&id->terms.rq_psn);
+	int error = random_number(&id->terms.rq_psn);
 
 	if (error)
 		return refuse(refusal, error, "the daemon cannot get a random PSN");

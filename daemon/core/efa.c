@@ -5,6 +5,7 @@
 #include "daemon/core/core.h"
 #include "daemon/core/flow.h"
 #include "daemon/core/number.h"
+#include "daemon/core/random.h"
 #include "proto/flush.h"
 
 int efa_check_lack(const struct device *device, const char *what, struct refusal *refusal)
@@ -51,7 +52,7 @@ int efa_pick_number(const struct core *core, uint32_t *ret_number)
 {
 	const uint32_t span = EFA_QPN_HIGHEST - EFA_QPN_LOWEST + 1;
 	uint32_t start = 0;
-	int error = number_random(&start);
+	int error = random_number(&start);
 
 	for (uint32_t step = 0; !error && step < span; step++) {
 		uint32_t number = EFA_QPN_LOWEST + (start % span + step) % span;

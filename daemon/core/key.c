@@ -5,6 +5,7 @@
 #include "daemon/core/core.h"
 #include "daemon/core/device.h"
 #include "daemon/core/number.h"
+#include "daemon/core/random.h"
 
 int key_grant(struct tracked *object, uint32_t *ret_key, struct refusal *refusal)
 {
@@ -12,7 +13,7 @@ int key_grant(struct tracked *object, uint32_t *ret_key, struct refusal *refusal
 	struct number_range indices = { 1, UINT32_MAX >> KEY_TAG_BITS };
 	uint32_t index = 0;
 	uint32_t tag = 0;
-	int error = number_random(&tag);
+	int error = random_number(&tag);
 
 	if (!error)
 		error = number_pick_random(keys, indices, &index);

@@ -32,6 +32,7 @@ int memory_init(struct memory *memory, struct stat *ret_status, struct refusal *
 
 void memory_done(struct memory *memory)
 {
+	memory_wipe_returned(memory);
 	close_fd(&memory->fd);
 	for (size_t order = 0; order < ARRAY_SIZE(memory->free_regions); order++) {
 		struct region *region;
@@ -93,6 +94,7 @@ int region_take(struct memory *memory, uint64_t size, struct region **ret_region
 	error = quota_charge(memory->tenant, QUOTA_MEMORY, size, refusal);
 	if (error)
 		return error;
+	memory_wipe_returned(memory);
 	if (SLIST_EMPTY(&memory->free_regions[order])) {
 		error = carve(memory, order, ret_region, refusal);
 		if (error) {
@@ -113,12 +115,25 @@ void region_return(struct memory *memory, struct region *region)
 		return;
 	memory->used -= region_size(region);
 	quota_refund(memory->tenant, QUOTA_MEMORY, region_size(region));
-	/* A region that cannot be zeroed is never handed out again. */
-	if (memory->closing || fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					 (off_t)region->offset, (off_t)region_size(region)) < 0)
+	if (memory->closing || memory->fd < 0)
 		free(region);
 	else
-		SLIST_INSERT_HEAD(&memory->free_regions[region->order], region, next_free);
+		SLIST_INSERT_HEAD(&memory->returned, region, next_free);
+}
+
+void memory_wipe_returned(struct memory *memory)
+{
+	struct region *region;
+
+	while ((region = SLIST_FIRST(&memory->returned))) {
+		SLIST_REMOVE_HEAD(&memory->returned, next_free);
+		/* A region that cannot be zeroed is never handed out again. */
+		if (fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			      (off_t)region->offset, (off_t)region_size(region)) < 0)
+			free(region);
+		else
+			SLIST_INSERT_HEAD(&memory->free_regions[region->order], region, next_free);
+	}
 }
 
 /* Not through a mapping: that would allocate the holes it reads. */

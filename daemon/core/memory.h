@@ -29,6 +29,8 @@ struct memory {
 	struct tenant *tenant;
 	/* All of it is about to go, so regions are not wiped one by one. */
 	bool closing;
+	/* Given back, and yet to be wiped. */
+	SLIST_HEAD(, region) returned;
 	SLIST_HEAD(, region) free_regions[QUEUE_MEMORY_ORDER + 1];
 };
 
@@ -48,6 +50,11 @@ void memory_done(struct memory *memory);
 int region_take(struct memory *memory, uint64_t size, struct region **ret_region,
 		struct refusal *refusal);
 void region_return(struct memory *memory, struct region *region);
+/*
+ * Frees the pages of the regions that were returned. That takes as long as the rest of a request,
+ * so it is left until the owner has its reply.
+ */
+void memory_wipe_returned(struct memory *memory);
 
 static inline uint64_t region_size(const struct region *region)
 {

@@ -1,7 +1,8 @@
 #include "daemon/core/number.h"
 
 #include <errno.h>
-#include <sys/random.h>
+
+#include "daemon/core/random.h"
 
 int number_pick_from(const struct idmap *taken, struct number_range range, uint32_t start,
 		     uint32_t *ret_number)
@@ -18,16 +19,11 @@ int number_pick_from(const struct idmap *taken, struct number_range range, uint3
 	return 0;
 }
 
-int number_random(uint32_t *ret_number)
-{
-	return getrandom(ret_number, sizeof(*ret_number), 0) < 0 ? -errno : 0;
-}
-
 int number_pick_random(const struct idmap *taken, struct number_range range, uint32_t *ret_number)
 {
 	uint64_t span = (uint64_t)range.highest - range.lowest + 1;
 	uint32_t random = 0;
-	int error = number_random(&random);
+	int error = random_number(&random);
 
 	if (error)
 		return error;

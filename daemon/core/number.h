@@ -18,6 +18,4 @@ int number_pick_from(const struct idmap *taken, struct number_range range, uint3
 /* One that others cannot predict. */
 int number_pick_random(const struct idmap *taken, struct number_range range, uint32_t *ret_number);
 
-int number_random(uint32_t *ret_number);
-
 #endif

@@ -1,11 +1,13 @@
 """Windows, changed regions and resized CQs, as the daemon tracks and shows them."""
 
+import os
 from contextlib import closing
 
 import pytest
 
 from support.bus import Bus
 from support.netlink import Context, Refused
+from support.wait import wait_until
 
 ON_DEMAND = 64
 
@@ -45,6 +47,15 @@ def test_windows_share_pages_and_give_them_back(daemon, context):
     for window in windows:
         context.call("mw_del", mwn=window["mwn"])
     assert memory_of(daemon) == before
+
+
+def test_a_destroyed_queue_gives_up_its_pages_unasked(context):
+    before = os.fstat(context.memory).st_blocks
+    made = context.call("cq_new", cqe=16)
+    os.pwrite(context.memory, b"used", made["memory_offset"])
+    assert os.fstat(context.memory).st_blocks > before
+    context.call("cq_del", cqn=made["cqn"])
+    wait_until(lambda: os.fstat(context.memory).st_blocks == before, "the pages to go")
 
 
 def test_a_changed_region_moves_its_bytes_and_its_pd(daemon, context):

@@ -36,7 +36,7 @@ tests_unit_test_core_failures_SOURCES = tests/unit/test_core_failures.c $(core_f
 tests_unit_test_core_failures_LDADD = $(core_test_libs)
 tests_unit_test_core_failures_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=memfd_create,--wrap=ftruncate,--wrap=fcntl \
-	-Wl,--wrap=fstat,--wrap=socketpair,--wrap=getrandom,--wrap=getifaddrs \
+	-Wl,--wrap=fstat,--wrap=socketpair,--wrap=random_number,--wrap=getifaddrs \
 	-Wl,--wrap=posix_fallocate,--wrap=mremap
 
 check_PROGRAMS += tests/unit/test_filter tests/unit/test_text

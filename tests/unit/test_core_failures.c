@@ -3,9 +3,9 @@
 #include <ifaddrs.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 
 #include "daemon/core/group.h"
+#include "daemon/core/random.h"
 #include "tests/unit/core_fixture.h"
 
 enum {
@@ -29,7 +29,7 @@ __typeof__(memfd_create) __real_memfd_create, __wrap_memfd_create;
 __typeof__(ftruncate) __real_ftruncate, __wrap_ftruncate;
 __typeof__(fstat) __real_fstat, __wrap_fstat;
 __typeof__(socketpair) __real_socketpair, __wrap_socketpair;
-__typeof__(getrandom) __real_getrandom, __wrap_getrandom;
+__typeof__(random_number) __real_random_number, __wrap_random_number;
 __typeof__(getifaddrs) __real_getifaddrs, __wrap_getifaddrs;
 __typeof__(posix_fallocate) __real_posix_fallocate, __wrap_posix_fallocate;
 __typeof__(fcntl) __real_fcntl;
@@ -67,9 +67,9 @@ int __wrap_socketpair(int domain, int type, int protocol, int ends[2])
 	return fails() ? -1 : __real_socketpair(domain, type, protocol, ends);
 }
 
-ssize_t __wrap_getrandom(void *data, size_t size, unsigned int flags)
+int __wrap_random_number(uint32_t *ret_number)
 {
-	return fails() ? -1 : __real_getrandom(data, size, flags);
+	return fails() ? -ENOMEM : __real_random_number(ret_number);
 }
 
 int __wrap_getifaddrs(struct ifaddrs **list)
@@ -342,9 +342,11 @@ static int attempt_udp_group(struct fixture *f)
 	const struct sockaddr_in address = { AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
 	struct transport_spec spec = { USNIC_TRANSPORT_UDP,
 				       .socket = socket(AF_INET, SOCK_DGRAM, 0) };
+	socklen_t size = sizeof(spec.bound);
 	int error;
 
 	assert_int_equal(bind(spec.socket, (const struct sockaddr *)&address, sizeof(address)), 0);
+	assert_int_equal(getsockname(spec.socket, (struct sockaddr *)&spec.bound, &size), 0);
 	error = attempt_group(f, &spec);
 	close(spec.socket);
 	return error;
