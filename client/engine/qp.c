@@ -211,11 +211,21 @@ static void use_link(struct qp *qp, struct link *link)
 		LIST_INSERT_HEAD(&link->qps, qp, link_entry);
 }
 
+static void reset_header(struct qp_header *header)
+{
+	index_set(&header->sq.cidx, index_get(&header->sq.pidx));
+	index_set(&header->sq_released, index_get(&header->sq.pidx));
+	index_set(&header->rq.cidx, index_get(&header->rq.pidx));
+	header->sq_psn = 0;
+	header->rq_psn = 0;
+	header->msn = 0;
+	header->send_window = 0;
+	header->rtt_us = 0;
+}
+
 /* Discards all work, with no completion or event. */
 static void reset(struct qp *qp)
 {
-	struct qp_header *header = qp->header;
-
 	held_ack_give_up(qp->engine);
 	if (qp->responder.sender.queue)
 		engine_settle(qp->engine);
@@ -226,14 +236,9 @@ static void reset(struct qp *qp)
 		cq_purge(qp->send_cq, qp);
 	if (qp->state != IBV_QPS_RESET && qp->recv_cq)
 		cq_purge(qp->recv_cq, qp);
-	index_set(&header->sq.cidx, index_get(&header->sq.pidx));
-	index_set(&header->sq_released, index_get(&header->sq.pidx));
-	index_set(&header->rq.cidx, index_get(&header->rq.pidx));
-	header->sq_psn = 0;
-	header->rq_psn = 0;
-	header->msn = 0;
-	header->send_window = 0;
-	header->rtt_us = 0;
+	/* In RESET it is already so, and a new QP's memory costs nothing until it is touched. */
+	if (qp->state != IBV_QPS_RESET)
+		reset_header(qp->header);
 
 	free(qp->responder.answers);
 	qp->responder = (struct responder){

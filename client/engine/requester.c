@@ -440,7 +440,9 @@ void requester_run(struct qp *qp)
 void requester_init(struct qp *qp)
 {
 	bool datagram = qp->service == SERVICE_UD;
-	uint32_t index = index_get(&qp->header->sq.pidx);
+	/* Nothing is posted in RESET, and a new QP's memory is left untouched. */
+	uint32_t index =
+		qp->state == IBV_QPS_RESET ? qp->requester.fresh : index_get(&qp->header->sq.pidx);
 
 	qp->requester = (struct requester){
 		.sender.take_turn = datagram ? datagram_take_turn : take_turn,

@@ -39,13 +39,24 @@ void context_end(struct context *context)
 	cancel_restore(state);
 }
 
-int context_call(struct context *context, enum usnic_command command, struct refusal *refusal)
+int context_ask(struct context *context, enum usnic_command command, struct refusal *refusal)
 {
 	if (context->inherited)
 		return refuse(refusal, -EBADF,
 			      "the device was opened before fork(); open it again in the child");
-	return control_call(&context->control, command, &context->record, &context->record, NULL,
-			    refusal);
+	return control_ask(&context->control, command, &context->record, refusal);
+}
+
+int context_await(struct context *context, struct refusal *refusal)
+{
+	return control_resume(&context->control, &context->record, refusal);
+}
+
+int context_call(struct context *context, enum usnic_command command, struct refusal *refusal)
+{
+	int error = context_ask(context, command, refusal);
+
+	return error ? error : context_await(context, refusal);
 }
 
 uint64_t context_reply(const struct context *context, enum usnic_attribute attribute)

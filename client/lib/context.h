@@ -71,6 +71,10 @@ struct record *context_begin(struct context *context);
 int context_call(struct context *context, enum usnic_command command, struct refusal *refusal);
 void context_end(struct context *context);
 
+/* The halves of context_call(). */
+int context_ask(struct context *context, enum usnic_command command, struct refusal *refusal);
+int context_await(struct context *context, struct refusal *refusal);
+
 /* Between begin and end. These read the reply. */
 uint64_t context_reply(const struct context *context, enum usnic_attribute attribute);
 int context_map_reply(struct context *context, uint64_t size, void **ret_address,

@@ -28,14 +28,17 @@ int control_adopt(struct control *control, int fd)
 {
 	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
 	char *buffer = malloc(USNIC_REPLY_SIZE_MAX);
+	struct nl_msg *request = nlmsg_alloc_size(USNIC_REQUEST_SIZE_MAX);
 
-	if (!buffer) {
+	if (!buffer || !request) {
+		nlmsg_free(request);
+		free(buffer);
 		close(fd);
 		return -ENOMEM;
 	}
 	(void)setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	(void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	*control = (struct control){ .fd = fd, .buffer = buffer };
+	*control = (struct control){ .fd = fd, .buffer = buffer, .request = request };
 	return 0;
 }
 
@@ -43,6 +46,7 @@ void control_close(struct control *control)
 {
 	close_fd(&control->fd);
 	free(control->buffer);
+	nlmsg_free(control->request);
 	*control = CONTROL_CLOSED;
 }
 
@@ -118,18 +122,20 @@ static int send_request(struct control *control, enum usnic_command command, int
 			const struct record *request, const struct fd_list *passed,
 			int socket_flags)
 {
-	struct nl_msg *message = nlmsg_alloc_size(USNIC_REQUEST_SIZE_MAX);
+	struct nlmsghdr *header;
 	int error;
 
-	if (!message)
-		return -ENOMEM;
-	error = message_encode(message, command, 0, ++control->sequence,
+	if (!control->request)
+		return -EBADF;
+	/* libnl does not clear all its padding. */
+	header = nlmsg_hdr(control->request);
+	memset(header, 0, header->nlmsg_len);
+	header->nlmsg_len = NLMSG_HDRLEN;
+	error = message_encode(control->request, command, 0, ++control->sequence,
 			       NLM_F_REQUEST | netlink_flags, request);
-	if (!error)
-		error = fdpass_send(control->fd, nlmsg_hdr(message), nlmsg_hdr(message)->nlmsg_len,
-				    passed, socket_flags);
-	nlmsg_free(message);
-	return error;
+	if (error)
+		return error;
+	return fdpass_send(control->fd, header, header->nlmsg_len, passed, socket_flags);
 }
 
 static int refuse_transfer(int error, struct refusal *refusal)
@@ -210,16 +216,23 @@ static int finish_exchange(struct control *control, struct exchange *exchange,
 	return error;
 }
 
+static int start_exchange(struct control *control, enum usnic_command command, int flags,
+			  const struct record *request, const struct fd_list *passed,
+			  struct refusal *refusal)
+{
+	int error = send_request(control, command, flags, request, passed, 0);
+
+	/* A daemon that hung up may have said why. */
+	return error && error != -EPIPE ? refuse_transfer(error, refusal) : 0;
+}
+
 static int run_exchange(struct control *control, enum usnic_command command, int flags,
 			const struct record *request, struct exchange *exchange,
 			struct refusal *refusal)
 {
-	int error = send_request(control, command, flags, request, exchange->passed, 0);
+	int error = start_exchange(control, command, flags, request, exchange->passed, refusal);
 
-	/* A daemon that hung up may have said why. */
-	if (error && error != -EPIPE)
-		return refuse_transfer(error, refusal);
-	return finish_exchange(control, exchange, refusal);
+	return error ? error : finish_exchange(control, exchange, refusal);
 }
 
 int control_call(struct control *control, enum usnic_command command, const struct record *request,
@@ -243,6 +256,12 @@ int control_call_passing(struct control *control, enum usnic_command command, st
 
 	fd_list_close(&exchange.fds);
 	return error;
+}
+
+int control_ask(struct control *control, enum usnic_command command, const struct record *request,
+		struct refusal *refusal)
+{
+	return start_exchange(control, command, NLM_F_ACK, request, NULL, refusal);
 }
 
 int control_resume(struct control *control, struct record *reply, struct refusal *refusal)

@@ -15,6 +15,8 @@ struct control {
 	uint32_t sequence;
 	/* Holds one datagram; only the pages that replies reach are ever touched. */
 	char *buffer;
+	/* Each request is built here. */
+	struct nl_msg *request;
 };
 
 #define CONTROL_CLOSED ((struct control){ .fd = -1 })
@@ -46,7 +48,11 @@ int control_call(struct control *control, enum usnic_command command, const stru
 int control_call_passing(struct control *control, enum usnic_command command, struct record *record,
 			 const struct fd_list *passed, struct refusal *refusal);
 
-/* After control_call() has timed out, and before any other request: waits again for its reply. */
+/* The first half of control_call(), for a caller with work to do while the daemon does its own. */
+int control_ask(struct control *control, enum usnic_command command, const struct record *request,
+		struct refusal *refusal);
+
+/* After control_ask(), or a call that timed out, and before any other request: awaits the reply. */
 int control_resume(struct control *control, struct record *reply, struct refusal *refusal);
 
 /* A negative errno ends the dump; the object lasts until the visitor returns. */

@@ -1,4 +1,5 @@
 /* Modifying and querying QPs. The daemon judges a modify; the engine then applies it. */
+#include "client/engine/paging.h"
 #include "client/verbs/queues.h"
 
 #define FIELD(bit, attribute, member)                                                              \
@@ -90,20 +91,35 @@ static int ignored_bits(enum ibv_qp_type type)
 	return 0;
 }
 
+/* A new QP's memory is untouched. Its first page takes about as long to get as the reply does. */
+static int call_daemon(struct context *context, const struct qp *qp, bool is_in_reset,
+		       struct refusal *refusal)
+{
+	int error = context_ask(context, USNIC_CMD_QP_SET, refusal);
+
+	if (error)
+		return error;
+	if (is_in_reset)
+		(void)paging_populate(qp->header, sizeof(*qp->header), true);
+	return context_await(context, refusal);
+}
+
 int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct context *context = context_of(verbs->context);
 	struct refusal refusal = { "" };
 	struct qp *qp = qp_behind(verbs);
+	bool is_in_reset;
 	int error;
 
 	attr_mask &= ~ignored_bits(verbs->qp_type);
 	put_modify(context_begin(context), verbs, attr, attr_mask);
 	engine_enter(qp->engine);
 	error = qp_prepare_modify(qp, attr, attr_mask) ? NO_MEMORY(&refusal) : 0;
+	is_in_reset = qp->state == IBV_QPS_RESET;
 	engine_leave(qp->engine);
 	if (!error)
-		error = context_call(context, USNIC_CMD_QP_SET, &refusal);
+		error = call_daemon(context, qp, is_in_reset, &refusal);
 	if (!error) {
 		engine_enter(qp->engine);
 		error = apply_reply(context, qp, attr, attr_mask, &refusal);
