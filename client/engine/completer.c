@@ -417,6 +417,13 @@ static void expire_windowed(struct qp *qp)
 	recovery_watch(qp);
 }
 
+bool completer_timer_is_spent(const struct timer *timer)
+{
+	const struct qp *qp = container_of(timer, struct qp, requester.timer);
+
+	return !qp->requester.rnr_waiting && !in_flight(qp);
+}
+
 void completer_expire(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, requester.timer);

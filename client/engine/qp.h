@@ -387,6 +387,7 @@ bool completer_take_ack(struct qp *qp, uint32_t psn);
 void completer_retire(struct qp *qp);
 void completer_start_timer(struct qp *qp);
 void completer_expire(struct timer *timer);
+bool completer_timer_is_spent(const struct timer *timer);
 
 /* responder.c (see responder.h for its parts) and reply.c. */
 void responder_receive(struct qp *qp, const struct packet *packet, const char *payload);

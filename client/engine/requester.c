@@ -447,6 +447,7 @@ void requester_init(struct qp *qp)
 	qp->requester = (struct requester){
 		.sender.take_turn = datagram ? datagram_take_turn : take_turn,
 		.timer.expire = datagram ? datagram_expire : completer_expire,
+		.timer.is_spent = qp_is_reliable(qp) ? completer_timer_is_spent : NULL,
 		.next = index,
 		.fresh = index,
 	};

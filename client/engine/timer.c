@@ -34,6 +34,11 @@ void timer_start(struct timer_list *list, struct timer *timer, uint64_t deadline
 	TAILQ_INSERT_HEAD(list, timer, entry);
 }
 
+static bool is_spent(const struct timer *timer)
+{
+	return timer && timer->is_spent && timer->is_spent(timer);
+}
+
 void timers_run(struct timer_list *list, uint64_t now)
 {
 	while (timers_next(list) <= now) {
@@ -42,4 +47,7 @@ void timers_run(struct timer_list *list, uint64_t now)
 		timer_stop(list, timer);
 		timer->expire(timer);
 	}
+	/* When traffic ends, each QP's timer would otherwise wake the thread in turn. */
+	while (is_spent(TAILQ_FIRST(list)))
+		timer_stop(list, TAILQ_FIRST(list));
 }

@@ -2,6 +2,7 @@
 #ifndef CLIENT_ENGINE_TIMER_H
 #define CLIENT_ENGINE_TIMER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/queue.h>
@@ -13,6 +14,8 @@ struct timer {
 	/* 0 while it is not running. */
 	uint64_t deadline;
 	void (*expire)(struct timer *timer);
+	/* For one that is left running when its work is done: whether expiry would do nothing. */
+	bool (*is_spent)(const struct timer *timer);
 };
 
 TAILQ_HEAD(timer_list, timer);
