@@ -41,11 +41,17 @@ tests_bench_among_idle_LDADD = $(LIBIBVERBS_LIBS)
 check_PROGRAMS += tests/bench/datagrams tests/bench/limits tests/bench/udp
 tests_bench_datagrams_LDADD = client/lib/libapi.la
 
+check_PROGRAMS += tests/bench/idle tests/bench/verbs
+tests_bench_idle_SOURCES = tests/bench/idle.c tests/bench/objects.c tests/bench/objects.h
+tests_bench_idle_LDADD = $(LIBIBVERBS_LIBS)
+tests_bench_verbs_SOURCES = tests/bench/verbs.c tests/bench/objects.c tests/bench/objects.h
+tests_bench_verbs_LDADD = $(LIBIBVERBS_LIBS)
+
 # Not prerequisites: `all` runs a make of its own, which would build the libraries at the same time.
 bench: stage
 	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/among_idle$(EXEEXT)
 	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/datagrams$(EXEEXT) tests/bench/limits$(EXEEXT) \
-		tests/bench/udp$(EXEEXT)
+		tests/bench/udp$(EXEEXT) tests/bench/idle$(EXEEXT) tests/bench/verbs$(EXEEXT)
 	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)
 
 demo: stage

@@ -14,12 +14,19 @@ from fnmatch import fnmatchcase
 
 from support import Paths
 
-from . import bus, crowd, emulated, loss, page, plot, rows, sizes
+from . import bus, control, crowd, emulated, loss, page, plot, rows, sizes
 from .compare import SIDES, measure, tabulate
 from .measures import Testbed
 from .tables import Table
 
-SECTIONS = [*rows.SECTIONS, *crowd.SECTIONS, sizes.SECTION, loss.SECTION, emulated.SECTION]
+SECTIONS = [
+    *rows.SECTIONS,
+    *crowd.SECTIONS,
+    *control.SECTIONS,
+    sizes.SECTION,
+    loss.SECTION,
+    emulated.SECTION,
+]
 
 
 def parse_arguments() -> argparse.Namespace:
