@@ -78,6 +78,33 @@ static void timers_expire_once_and_in_order(void **state)
 	}
 }
 
+static void ignore_expiry(struct timer *timer)
+{
+	(void)timer;
+}
+
+static bool is_spent_if_odd(const struct timer *timer)
+{
+	return timer->deadline % 2;
+}
+
+static void spent_timers_leave_with_the_one_before(void **state)
+{
+	static const uint64_t starts[] = { 10, 21, 31, 40, 51 };
+	struct timer_list list = TAILQ_HEAD_INITIALIZER(list);
+	struct timer row[ARRAY_SIZE(starts)];
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+		row[i] = (struct timer){ .expire = ignore_expiry, .is_spent = is_spent_if_odd };
+		timer_start(&list, &row[i], starts[i]);
+	}
+	timers_run(&list, 10);
+	assert_int_equal(timers_next(&list), 40);
+	timers_run(&list, 40);
+	assert_true(timers_next(&list) == TIMER_NEVER);
+}
+
 static void a_copy_moves_exactly_its_bytes(void **state)
 {
 	static char from[3 * COPY_BULK_MIN], to[sizeof(from)], expected[sizeof(from)];
@@ -258,6 +285,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_id_table_agrees_with_an_array),
 		cmocka_unit_test(timers_expire_once_and_in_order),
+		cmocka_unit_test(spent_timers_leave_with_the_one_before),
 		cmocka_unit_test(a_copy_moves_exactly_its_bytes),
 		ring_test(a_ring_keeps_order_and_bytes_as_it_grows),
 		ring_test(a_ring_works_across_the_wrap_of_its_counts),
