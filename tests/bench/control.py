@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from support import Daemon
-from support.process import Process
+from support.process import Process, Word
 
 from .compare import Row, Run, Section, Target
 from .measures import TIMEOUT, Load, Testbed, Unit, Wire
@@ -55,7 +55,7 @@ def time_verbs(testbed: Testbed, load: Load) -> Figures:
     with closing(Daemon(testbed.paths)) as daemon:
         daemon.start()
         os.sched_setaffinity(daemon.pid, {testbed.cpus[1]})
-        command = [testbed.paths.built("tests/bench/verbs"), str(testbed.cpus[1])]
+        command: list[Word] = [testbed.paths.built("tests/bench/verbs"), testbed.cpus[1]]
         result = daemon.run(*testbed.pinned(0, [*command, load.iterations]), timeout=TIMEOUT)
     return {name: float(value) for name, value, _ in map(str.split, result.stdout.splitlines())}
 
@@ -71,7 +71,11 @@ def watch_idle(testbed: Testbed, load: Load, daemons: list[Daemon]) -> Figures:
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
 
         def start(side: int, role: str) -> Process:
-            command = [testbed.paths.built("tests/bench/idle"), role, f"{folder}/socket"]
+            command: list[Word] = [
+                testbed.paths.built("tests/bench/idle"),
+                role,
+                f"{folder}/socket",
+            ]
             return daemons[side].popen(*testbed.pinned(side, [*command, load.iterations]))
 
         ends = [start(0, "listen")]

@@ -208,9 +208,11 @@ int main(int argc, char **argv)
 
 	for (size_t step = 0; step < ARRAY_SIZE(steps); step++) {
 		uint64_t *own = &times[step * count];
+		uint64_t median;
 
 		qsort(own, count, sizeof(*own), compare_times);
-		printf("%s %.3f us\n", steps[step].name, (double)own[count / 2] / NSEC_PER_USEC);
+		median = own[count / 2];
+		printf("%s %.3f us\n", steps[step].name, (double)median / NSEC_PER_USEC);
 	}
 	free(times);
 	return 0;
