@@ -81,6 +81,11 @@ tests_unit_test_engine_replay_SOURCES = tests/unit/test_engine_replay.c tests/un
 	tests/unit/scripted_peer.h $(engine_fixture)
 tests_unit_test_engine_replay_LDADD = $(engine_test_libs)
 
+check_PROGRAMS += tests/unit/test_engine_express tests/unit/test_lock
+tests_unit_test_engine_express_SOURCES = tests/unit/test_engine_express.c $(engine_fixture)
+tests_unit_test_engine_express_LDADD = $(engine_test_libs)
+tests_unit_test_lock_LDADD = $(engine_test_libs)
+
 check_PROGRAMS += tests/unit/test_engine_rc
 tests_unit_test_engine_rc_SOURCES = tests/unit/test_engine_rc.c $(engine_fixture)
 tests_unit_test_engine_rc_LDADD = $(engine_test_libs)
