@@ -1,5 +1,7 @@
 """SRD's goodput beside RC's, between two hosts whose Ethernet loses packets."""
 
+from dataclasses import replace
+
 from .compare import Row, Run, Section, Target
 from .measures import Load, Perftest, Unit, Wire
 
@@ -10,8 +12,8 @@ MTU = 9000
 
 # An SRD send is one packet at most, and is always signalled.
 WORK = {
-    "send_4k": ("ib_send_bw", Load(Unit.BANDWIDTH, 4096, 48_000), "-Q1 -l16 -t256 -r4096"),
-    "read_1m": ("ib_read_bw", Load(Unit.BANDWIDTH, 1 << 20, 200), "-Q1"),
+    "send_4k": ("ib_send_bw", Load(Unit.BANDWIDTH, 4096, 38_400), "-Q1 -l16 -t256 -r4096"),
+    "read_1m": ("ib_read_bw", Load(Unit.BANDWIDTH, 1 << 20, 160), "-Q1"),
 }
 # With offloads a GSO bundle crosses the bridge, or is lost, as a whole.
 OFFLOADS = {"frames": False, "bundles": True}
@@ -19,6 +21,9 @@ OFFLOADS = {"frames": False, "bundles": True}
 
 def loss_row(work: str, lost: str, transport: str, percent: int) -> Row:
     program, load, options = WORK[work]
+    if not OFFLOADS[lost]:
+        # Frames cross at a fraction of the speed.
+        load = replace(load, iterations=load.iterations // 4)
 
     def run(label: str, loss: int) -> Run:
         wire = Wire(MTU, "tc", TRANSPORTS[transport], OFFLOADS[lost], loss)

@@ -137,12 +137,13 @@ def udp_rows(name: str, wire: Wire | None) -> list[Row]:
 SECTIONS = [
     Section("one-host", "One host", ONE_HOST),
     Section("two-hosts", "Two namespaces, at MTU 9000 with tc", TWO_HOSTS, needs_root=True),
-    Section("udp", "udp groups, over loopback", udp_rows("udp_rate", None)),
+    Section("udp", "udp groups, over loopback", udp_rows("udp_rate", None), most_rounds=3),
     # Without offloads, so that each datagram crosses as a frame of its own.
     Section(
         "wire-udp",
         "udp groups, between two namespaces",
         udp_rows("wire_udp_rate", Wire(1500, "relay", offloads=False)),
         needs_root=True,
+        most_rounds=3,
     ),
 ]

@@ -11,7 +11,7 @@ SIZES = [8**power for power in range(1, 8)]
 # The title, the unit, and the most messages and the most bytes of a run.
 KINDS = {
     "lat": ("Send latency", Unit.LATENCY, 50_000, 1 << 28),
-    "bw": ("Send bandwidth", Unit.BANDWIDTH, 500_000, 1 << 30),
+    "bw": ("Send bandwidth", Unit.BANDWIDTH, 300_000, 1 << 30),
 }
 LINES = {"usnicd": "usnic", "UCX": "rival"}
 
