@@ -113,7 +113,8 @@ static struct send_wqe *begin_remote(struct ibv_qp_ex *extended, uint32_t opcode
 	return wqe;
 }
 
-static void wr_send(struct ibv_qp_ex *extended)
+/* The usual builders are worth a copy of post.c's steps each, in which their constants fold. */
+__attribute__((flatten)) static void wr_send(struct ibv_qp_ex *extended)
 {
 	begin(extended, IBV_WR_SEND, 0);
 }
@@ -234,12 +235,14 @@ static void wr_set_sge_list(struct ibv_qp_ex *extended, size_t count, const stru
 		check(batch, wqe_set_sges(&batch->qp, batch->wqe, sges, count, &batch->refusal));
 }
 
-static void wr_set_sge(struct ibv_qp_ex *extended, uint32_t key, uint64_t address, uint32_t length)
+__attribute__((flatten)) static void wr_set_sge(struct ibv_qp_ex *extended, uint32_t key,
+						uint64_t address, uint32_t length)
 {
 	wr_set_sge_list(extended, 1, &(struct ibv_sge){ address, length, key });
 }
 
-static void wr_set_inline_data(struct ibv_qp_ex *extended, void *data, size_t length)
+__attribute__((flatten)) static void wr_set_inline_data(struct ibv_qp_ex *extended, void *data,
+							size_t length)
 {
 	struct verbs_qp *batch = batch_of(extended);
 
