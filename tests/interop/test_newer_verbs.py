@@ -19,7 +19,9 @@ def test_flush(daemon, paths, processes, tmp_path):
     processes.run(*install, "--override-channels", "rdma-core>=50", timeout=INSTALL_SECONDS)
 
     program = tmp_path / "flush"
-    sources = [SOURCE_DIR / "tests/system/test_flush.c", *SOURCE_DIR.glob("tests/system/rig/*.c")]
+    rig = ["case", "hosts", "objects", "others", "shared", "work"]
+    sources = [SOURCE_DIR / "tests/system/test_flush.c"]
+    sources += [SOURCE_DIR / f"tests/system/rig/{part}.c" for part in rig]
     flags = ["-D_GNU_SOURCE", "-DNEWER_VERBS", "-pthread", "-I", SOURCE_DIR]
     flags += ["-I", prefix / "include", f"-Wl,-rpath,{prefix}/lib"]
     libraries = [prefix / "lib/libibverbs.so", prefix / "lib/librdmacm.so", "-lcmocka"]

@@ -129,6 +129,11 @@ tests_system_test_group_api_LDFLAGS = -no-install
 tests_system_test_group_traffic_LDADD = tests/system/libriggroups.la
 tests_system_test_group_traffic_LDFLAGS = -no-install
 
-check_PROGRAMS += tests/system/test_direct_writes
+direct_rig = tests/system/rig/direct.c tests/system/rig/direct.h
+check_PROGRAMS += tests/system/test_direct_fences tests/system/test_direct_writes
+tests_system_test_direct_fences_SOURCES = tests/system/test_direct_fences.c $(direct_rig)
+tests_system_test_direct_fences_LDADD = tests/system/librig.la
+tests_system_test_direct_fences_LDFLAGS = -export-dynamic
+tests_system_test_direct_writes_SOURCES = tests/system/test_direct_writes.c $(direct_rig)
 tests_system_test_direct_writes_LDADD = tests/system/libriggroups.la
 tests_system_test_direct_writes_LDFLAGS = -no-install -export-dynamic

@@ -1,115 +1,20 @@
-/*
- * Small writes that their initiator places itself. The case is the target, and makes no calls; a
- * child is the initiator. This program stands in for syscall(), to count the library's writes and
- * to hold one up at a chosen point.
- */
+/* Small writes that their initiator places itself, while the target makes no calls. */
+#include "tests/system/rig/direct.h"
 #include "tests/system/rig/groups.h"
 
-#include <dlfcn.h>
+#include <fnmatch.h>
+#include <glob.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-	WORD = sizeof(uint64_t),
-	WRITE_MAX = 256,
-	ENOUGH = 40,
-	/* Long enough for the target's progress thread to fall asleep. */
-	PAUSE_US = 100,
-	NOBODY = 65534,
+	NOBODY = 65534
 };
-
-/* What becomes of the initiator at its next direct write. */
-static enum hold {
-	NOT_HELD,
-	STOPPED_BEFORE,
-	STOPPED_AFTER,
-	/* As if it had lost its CPU in the kernel, which has read the gate by then. */
-	SLOW_INSIDE,
-	STUCK,
-	KILLED,
-} hold;
-static int hold_socket;
-static uint64_t placed;
-
-static long write_when_held(int fd, const struct iovec *pieces, int count, off_t address)
-{
-	const enum hold how = hold;
-	struct iovec copy[3];
-	long written;
-
-	hold = NOT_HELD;
-	assert_in_range(count, 1, ARRAY_SIZE(copy));
-	memcpy(copy, pieces, count * sizeof(*pieces));
-	if (how == STOPPED_BEFORE || how == KILLED)
-		raise(how == KILLED ? SIGKILL : SIGSTOP);
-	if (how == SLOW_INSIDE || how == STUCK)
-		tell(hold_socket, "", 1);
-	if (how == SLOW_INSIDE)
-		sleep_ms(QUIET_MS);
-	if (how == STUCK)
-		meet(hold_socket);
-	written = pwritev(fd, how == SLOW_INSIDE ? copy : pieces, count, address);
-	placed += written > 0;
-	if (how == STOPPED_AFTER)
-		raise(SIGSTOP);
-	return written;
-}
-
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
-__attribute__((no_sanitize("address"))) long syscall(long number, ...)
-{
-	static long (*_Atomic real)(long, ...);
-	long words[6];
-	va_list list;
-
-	va_start(list, number);
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		words[i] = va_arg(list, long);
-	va_end(list);
-	if (number == SYS_pwritev)
-		return write_when_held((int)words[0], (const struct iovec *)words[1], (int)words[2],
-				       words[3]);
-	if (!real)
-		real = (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall");
-	return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
-}
-
-static struct endpoint *connect_to_other(int socket, const struct shape *shape)
-{
-	struct path path = default_path;
-
-	/* A QP that has gone is soon found out. */
-	path.timeout = 8;
-	path.retry_cnt = 1;
-	hold_socket = socket;
-	return connect_over(socket, make_endpoint(open_node(), shape), &path);
-}
-
-static enum ibv_wc_status write_alone(const struct endpoint *from, size_t offset, size_t length)
-{
-	usleep(PAUSE_US);
-	post(from, IBV_WR_RDMA_WRITE, 0, offset, length);
-	return next_completion(from->send_cq).status;
-}
-
-/* Returns just after a direct write. */
-static void obtain_lease(const struct endpoint *from)
-{
-	const int64_t deadline = now_ms() + PATIENCE_MS;
-
-	for (const uint64_t before = placed; placed == before;) {
-		assert_int_equal(write_alone(from, 0, WORD), IBV_WC_SUCCESS);
-		assert_true(now_ms() < deadline);
-	}
-}
 
 static uint64_t counter(const char *name)
 {
@@ -281,155 +186,51 @@ static void a_bad_write_fails_as_ever(void **state)
 	}
 }
 
-static void deregister(struct endpoint *target)
+static size_t count_memory_descriptors(void)
 {
-	release(target->mr);
-}
+	size_t count = 0;
+	glob_t links;
 
-static void reregister(struct endpoint *target)
-{
-	assert_int_equal(ibv_rereg_mr(target->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
-				      IBV_ACCESS_LOCAL_WRITE),
-			 0);
-}
+	assert_int_equal(glob("/proc/self/fd/*", 0, NULL, &links), 0);
+	for (size_t i = 0; i < links.gl_pathc; i++) {
+		char path[64] = "";
 
-static void withdraw_right(struct endpoint *target)
-{
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
-
-	assert_int_equal(ibv_modify_qp(target->qp, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS), 0);
-}
-
-static void move_to_error(struct endpoint *target)
-{
-	drop_to(target, IBV_QPS_ERR);
-}
-
-static void fail_by_itself(struct endpoint *target)
-{
-	struct request request;
-
-	prepare(&request, target, IBV_WR_SEND, 1, 0, WORD);
-	request.sge.lkey ^= 1;
-	submit(target, &request);
-	expect(target->send_cq, 1, IBV_WC_LOC_PROT_ERR);
-}
-
-static void reset(struct endpoint *target)
-{
-	drop_to(target, IBV_QPS_RESET);
-}
-
-static void destroy(struct endpoint *target)
-{
-	release(target->qp);
-}
-
-static void (*const fences[])(struct endpoint *target) = {
-	deregister, reregister, withdraw_right, move_to_error, fail_by_itself, reset, destroy,
-};
-
-static void write_until_refused(int socket, void *argument)
-{
-	struct endpoint *from = connect_to_other(socket, NULL);
-
-	fill(from->buffer, WORD, 1);
-	obtain_lease(from);
-	hold = *(enum hold *)argument;
-	if (hold == NOT_HELD)
-		tell(socket, "", 1);
-	while (write_alone(from, 0, WORD) == IBV_WC_SUCCESS)
-		continue;
-}
-
-static void await_hold(const struct child *child, enum hold how)
-{
-	siginfo_t info;
-	char token;
-
-	if (how == NOT_HELD || how == SLOW_INSIDE || how == STUCK)
-		hear(child->socket, &token, sizeof(token));
-	else
-		assert_return_code(waitid(P_PID, child->pid, &info, WSTOPPED | WEXITED | WNOWAIT),
-				   errno);
-}
-
-/* An initiator that is not held is stopped wherever it is after a while. */
-static void assert_fenced(void (*fence)(struct endpoint *), enum hold how, unsigned int delay_us)
-{
-	struct child *child = spawn(write_until_refused, &how);
-	struct endpoint *target = connect_to_other(child->socket, NULL);
-
-	await_hold(child, how);
-	if (how == NOT_HELD) {
-		usleep(delay_us);
-		stop_child(child);
+		count += readlink(links.gl_pathv[i], path, sizeof(path) - 1) > 0 &&
+			 fnmatch("/proc/*/mem", path, 0) == 0;
 	}
-	fence(target);
-	blank(target->buffer, WORD);
-	kill(child->pid, SIGCONT);
-	if (how == STUCK)
-		meet(child->socket);
-	if (how != KILLED)
-		join(child);
-	assert_blank(target->buffer, WORD);
+	globfree(&links);
+	return count;
 }
 
-static void each_fence_stops_a_write_that_passed_its_checks(void **state)
+static void have_no_memory_descriptor(int socket, void *unused)
 {
-	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(fences); i++)
-		assert_fenced(fences[i], STOPPED_BEFORE, 0);
+	(void)socket;
+	(void)unused;
+	assert_int_equal(count_memory_descriptors(), 0);
 }
 
-static void each_fence_waits_for_a_write_inside_the_kernel(void **state)
-{
-	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(fences); i++)
-		assert_fenced(fences[i], SLOW_INSIDE, 0);
-}
-
-static void fences_hold_wherever_the_initiator_stops(void **state)
-{
-	uint64_t seed = 1;
-
-	(void)state;
-	for (size_t i = 0; i < 2 * ARRAY_SIZE(fences); i++)
-		assert_fenced(fences[i % ARRAY_SIZE(fences)], NOT_HELD, next_random(&seed) % KIB);
-}
-
-static void a_dead_or_stuck_initiator_hangs_no_fence(void **state)
-{
-	(void)state;
-	assert_fenced(deregister, KILLED, 0);
-	assert_fenced(deregister, STUCK, 0);
-}
-
-static void stop_then_send(int socket, void *unused)
+static void write_and_fork(int socket, void *unused)
 {
 	struct endpoint *from = connect_to_other(socket, NULL);
 
 	(void)unused;
-	obtain_lease(from);
-	hold = STOPPED_AFTER;
-	while (hold)
-		assert_int_equal(write_alone(from, 0, WORD), IBV_WC_SUCCESS);
-	post(from, IBV_WR_SEND, 1, 0, 0);
-	expect_success(from->send_cq, 1);
+	assert_int_equal(count_memory_descriptors(), 0);
+	for (int lease = 0; lease < 3; lease++) {
+		obtain_lease(from);
+		assert_int_equal(count_memory_descriptors(), 1);
+		join(spawn(have_no_memory_descriptor, NULL));
+		assert_int_equal(write_alone(from, 0, KIB), IBV_WC_SUCCESS);
+	}
+	assert_int_equal(rig_teardown(NULL), 0);
+	assert_int_equal(count_memory_descriptors(), 0);
 }
 
-static void a_write_counted_late_keeps_the_psns_in_step(void **state)
+static void one_descriptor_serves_a_link_and_no_child(void **state)
 {
-	struct child *child = spawn(stop_then_send, NULL);
-	struct endpoint *target = connect_to_other(child->socket, NULL);
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS, .min_rnr_timer = 1 };
+	struct child *child = spawn(write_and_fork, NULL);
 
 	(void)state;
-	await_hold(child, STOPPED_AFTER);
-	assert_int_equal(ibv_modify_qp(target->qp, &attr, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER), 0);
-	post_recv(target, 1, 0, 0);
-	kill(child->pid, SIGCONT);
-	expect_success(target->recv_cq, 1);
+	connect_to_other(child->socket, NULL);
 	join(child);
 }
 
@@ -551,43 +352,18 @@ static void another_user_or_pid_namespace_takes_the_ring(void **state)
 	assert_takes_the_ring(OTHER_PID_NAMESPACE);
 }
 
-/* Whether one process may open the memory of another that is not its descendant. */
-static bool yama_allows_it(void)
-{
-	FILE *file = fopen("/proc/sys/kernel/yama/ptrace_scope", "re");
-	int scope = file ? fgetc(file) : '0';
-
-	if (file)
-		fclose(file);
-	return scope == '0' || (geteuid() == 0 && scope != '3');
-}
-
-static void the_kernel_allows_direct_writes(void **state)
-{
-	(void)state;
-	print_message("kernel.yama.ptrace_scope forbids them\n");
-	skip();
-}
-
 int main(void)
 {
-	const struct CMUnitTest forbidden[] = { rig_test(the_kernel_allows_direct_writes) };
 	const struct CMUnitTest tests[] = {
 		rig_test_on_one_host(writes_are_placed_and_counted),
 		rig_test_on_one_host(the_last_word_lands_last),
 		rig_test_on_one_host(a_write_stays_behind_earlier_requests),
 		rig_test_on_one_host(a_bad_write_fails_as_ever),
-		rig_test_on_one_host(each_fence_stops_a_write_that_passed_its_checks),
-		rig_test_on_one_host(each_fence_waits_for_a_write_inside_the_kernel),
-		rig_test_on_one_host(fences_hold_wherever_the_initiator_stops),
-		rig_test_on_one_host(a_dead_or_stuck_initiator_hangs_no_fence),
-		rig_test_on_one_host(a_write_counted_late_keeps_the_psns_in_step),
+		rig_test_on_one_host(one_descriptor_serves_a_link_and_no_child),
 		rig_test_on_one_host(a_target_that_called_exec_takes_no_write),
 		rig_test_on_one_host(what_is_unusual_takes_the_ring),
 		rig_test_on_one_host(another_user_or_pid_namespace_takes_the_ring),
 	};
 
-	if (!yama_allows_it())
-		return cmocka_run_group_tests(forbidden, NULL, NULL);
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_direct_tests(tests, ARRAY_SIZE(tests));
 }
