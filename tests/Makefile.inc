@@ -49,9 +49,9 @@ tests_bench_verbs_LDADD = $(LIBIBVERBS_LIBS)
 
 # Not prerequisites: `all` runs a make of its own, which would build the libraries at the same time.
 bench: stage
-	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/among_idle$(EXEEXT)
-	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/datagrams$(EXEEXT) tests/bench/limits$(EXEEXT) \
-		tests/bench/udp$(EXEEXT) tests/bench/idle$(EXEEXT) tests/bench/verbs$(EXEEXT)
+	@$(MAKE) $(AM_MAKEFLAGS) tests/bench/among_idle$(EXEEXT) \
+		tests/bench/datagrams$(EXEEXT) tests/bench/idle$(EXEEXT) \
+		tests/bench/limits$(EXEEXT) tests/bench/udp$(EXEEXT) tests/bench/verbs$(EXEEXT)
 	@cd $(srcdir)/tests && $(staged_python) -m bench $(BENCH_ARGS)
 
 demo: stage

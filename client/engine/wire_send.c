@@ -167,7 +167,8 @@ bool wire_reserve(struct wire *wire, uint8_t opcode, uint32_t length, struct rin
 		wire_flush(wire);
 	if (wire_is_full(wire))
 		return false;
-	space->payload = outbox->frames + outbox->size + roce_payload_offset(opcode);
+	*space = (struct ring_space){ .payload = outbox->frames + outbox->size +
+						 roce_payload_offset(opcode) };
 	outbox->lent = NULL;
 	return true;
 }
