@@ -18,15 +18,40 @@ enum {
 	HASTY_DIVISOR = 4,
 };
 
+/* The kernel checks rights only on opening, and either process may give up privilege later. */
+#define DESCRIPTOR_TIME (200 * NSEC_PER_MSEC)
+
 /* Of the whole process. */
 static atomic_uint descriptors;
 
+static void close_memory(struct link *link)
+{
+	struct holding *holding = &link->direct.holding;
+
+	if (!holding->opened)
+		return;
+	timer_stop(&link->engine->timers, &holding->timer);
+	close_uncancelled(holding->memory_fd);
+	holding->opened = false;
+	descriptors--;
+}
+
+static void expire(struct timer *timer)
+{
+	close_memory(container_of(timer, struct link, direct.holding.timer));
+}
+
 void direct_allow(struct engine *engine, bool allowed)
 {
+	struct link *link;
+
 	/* The gate is the length in a 64-bit iovec. */
 	engine->direct_writes = allowed && sizeof(size_t) == sizeof(uint64_t);
-	if (!allowed)
-		leases_fence(engine, NULL);
+	if (allowed)
+		return;
+	leases_fence(engine, NULL);
+	idmap_for_each(link, &engine->links)
+		close_memory(link);
 }
 
 void direct_attach(struct link *link, unsigned int side)
@@ -45,10 +70,7 @@ void direct_release(struct link *link)
 
 	if (direct->grant.qp)
 		lease_forget(direct->grant.qp);
-	if (direct->holding.opened) {
-		close_uncancelled(direct->holding.memory_fd);
-		descriptors--;
-	}
+	close_memory(link);
 	*direct = (struct direct){ 0 };
 }
 
@@ -88,6 +110,12 @@ void direct_hear_doorbell(struct link *link)
 	grant->woken_read = link->ring.read;
 }
 
+static void decline(struct holding *holding)
+{
+	holding->declined = true;
+	atomic_store(&holding->page->declined, true);
+}
+
 void direct_take_lease(struct link *link, struct qp *qp, const struct packet *packet,
 		       const char *payload)
 {
@@ -97,6 +125,8 @@ void direct_take_lease(struct link *link, struct qp *qp, const struct packet *pa
 		link->engine->counters[COUNTER_DROP_MALFORMED]++;
 		return;
 	}
+	if (!link->engine->direct_writes)
+		decline(holding);
 	if (!qp || qp->link != link || qp->service != SERVICE_RC || holding->declined)
 		return;
 	memcpy(&holding->terms, payload, sizeof(holding->terms));
@@ -147,13 +177,13 @@ static bool open_memory_of(struct holding *holding, pid_t pid)
 	    make_room_for_pieces(holding))
 		return true;
 	close_fd(&holding->memory_fd);
-	holding->declined = true;
-	atomic_store(&holding->page->declined, true);
+	decline(holding);
 	return false;
 }
 
-static bool open_memory(struct direct *direct)
+static bool open_memory(struct link *link)
 {
+	struct direct *direct = &link->direct;
 	int saved_errno = errno;
 	int state = cancel_defer();
 
@@ -161,6 +191,10 @@ static bool open_memory(struct direct *direct)
 		direct->holding.opened = ++descriptors <= DESCRIPTORS_MAX &&
 					 open_memory_of(&direct->holding, direct->peer_pid);
 		descriptors -= !direct->holding.opened;
+	}
+	if (direct->holding.opened) {
+		direct->holding.timer.expire = expire;
+		engine_start_timer(link->engine, &direct->holding.timer, DESCRIPTOR_TIME);
 	}
 	cancel_restore(state);
 	errno = saved_errno;
@@ -249,7 +283,7 @@ static bool try_write(struct qp *qp, struct send_wqe *wqe)
 	uint64_t start;
 	uint64_t end;
 
-	if (!covers(holding, qp, wqe) || !(holding->opened || open_memory(&qp->link->direct)))
+	if (!covers(holding, qp, wqe) || !(holding->opened || open_memory(qp->link)))
 		return false;
 	start = qp->engine->hooks->now();
 	holding->hasty_writes = start < holding->hasty_until ? holding->hasty_writes + 1 : 0;

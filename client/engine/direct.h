@@ -55,6 +55,8 @@ struct holding {
 	/* The peer's /proc/PID/mem, if `opened`. */
 	int memory_fd;
 	bool opened;
+	/* Closes it. */
+	struct timer timer;
 	bool declined;
 	/* A write that starts before this time is hasty; and how many in a row were. */
 	uint64_t hasty_until;

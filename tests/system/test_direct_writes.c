@@ -209,6 +209,18 @@ static void have_no_memory_descriptor(int socket, void *unused)
 	assert_int_equal(count_memory_descriptors(), 0);
 }
 
+/* A descriptor's time may run out just before it is counted. */
+static int obtain_descriptors(const struct endpoint *from)
+{
+	int count = 0;
+
+	for (int tries = 0; tries < ENOUGH && !count; tries++) {
+		obtain_lease(from);
+		count = count_memory_descriptors();
+	}
+	return count;
+}
+
 static void write_and_fork(int socket, void *unused)
 {
 	struct endpoint *from = connect_to_other(socket, NULL);
@@ -216,16 +228,18 @@ static void write_and_fork(int socket, void *unused)
 	(void)unused;
 	assert_int_equal(count_memory_descriptors(), 0);
 	for (int lease = 0; lease < 3; lease++) {
-		obtain_lease(from);
-		assert_int_equal(count_memory_descriptors(), 1);
+		assert_int_equal(obtain_descriptors(from), 1);
 		join(spawn(have_no_memory_descriptor, NULL));
 		assert_int_equal(write_alone(from, 0, KIB), IBV_WC_SUCCESS);
 	}
+	for (int64_t deadline = now_ms() + PATIENCE_MS; count_memory_descriptors(); sleep_ms(5))
+		assert_true(now_ms() < deadline);
+	assert_int_equal(obtain_descriptors(from), 1);
 	assert_int_equal(rig_teardown(NULL), 0);
 	assert_int_equal(count_memory_descriptors(), 0);
 }
 
-static void one_descriptor_serves_a_link_and_no_child(void **state)
+static void one_descriptor_serves_a_link_briefly_and_no_child(void **state)
 {
 	struct child *child = spawn(write_and_fork, NULL);
 
@@ -359,7 +373,7 @@ int main(void)
 		rig_test_on_one_host(the_last_word_lands_last),
 		rig_test_on_one_host(a_write_stays_behind_earlier_requests),
 		rig_test_on_one_host(a_bad_write_fails_as_ever),
-		rig_test_on_one_host(one_descriptor_serves_a_link_and_no_child),
+		rig_test_on_one_host(one_descriptor_serves_a_link_briefly_and_no_child),
 		rig_test_on_one_host(a_target_that_called_exec_takes_no_write),
 		rig_test_on_one_host(what_is_unusual_takes_the_ring),
 		rig_test_on_one_host(another_user_or_pid_namespace_takes_the_ring),
