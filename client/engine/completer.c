@@ -1,4 +1,5 @@
 /* The completer matches responses to requests, and goes back when one is refused or missing. */
+#include "client/engine/held_ack.h"
 #include "client/engine/pieces.h"
 #include "client/engine/qp.h"
 
@@ -345,16 +346,17 @@ void completer_receive(struct qp *qp, const struct packet *packet, const char *p
 bool completer_take_ack(struct qp *qp, uint32_t psn)
 {
 	struct requester *requester = &qp->requester;
-	uint32_t distance = psn_distance(requester->unacked_psn, psn);
+	uint32_t before = requester->unacked_psn;
+	uint32_t distance = psn_distance(before, psn);
 
 	if (qp->service != SERVICE_RC || !qp_may_transmit(qp) ||
-	    distance >= requester->unsent_psn - requester->unacked_psn)
+	    distance >= requester->unsent_psn - before)
 		return false;
-	if (unlikely(!acknowledge_before(qp, requester->unacked_psn + distance + 1)))
+	if (unlikely(!acknowledge_before(qp, before + distance + 1)))
 		retry_once(qp);
 	if (requester->next != index_get(&qp->header->sq.pidx))
 		requester_run(qp);
-	return true;
+	return requester->unacked_psn != before;
 }
 
 static void time_acknowledgement(struct qp *qp, uint64_t at_least)
@@ -388,7 +390,7 @@ static bool answer_may_come(struct qp *qp)
 	if (link->state == LINK_AWAITED)
 		return true;
 	if (requester->unacked_psn == requester->unsent_psn ||
-	    link_peer_is_behind(link, requester->link_written))
+	    link_peer_is_behind(link, requester->link_written) || held_ack_is_due(qp))
 		return true;
 	/* The answer may be waiting for us, but not behind more slots than a link holds. */
 	if (!requester->overdue)

@@ -30,7 +30,6 @@ int engine_init(struct engine *engine, const struct engine_hooks *hooks)
 
 void engine_done(struct engine *engine)
 {
-	engine->asked = NULL;
 	srd_engine_done(engine);
 	links_done(engine);
 	routes_done(engine);

@@ -116,6 +116,7 @@ struct engine {
 	struct timer_list timers;
 	/* The QP whose message the program may be about to answer; see held_ack.h. */
 	struct qp *asked;
+	bool asked_before_chores;
 
 	/* Whether the program's polls drive the engine; if not, peers ring for the thread. */
 	atomic_bool program_drives;
@@ -182,7 +183,7 @@ void engine_expect_sleep(struct engine *engine);
 void engine_send_what_is_owed(struct engine *engine);
 /* The same, and repeats the last ones, since nobody will be there to answer a retry. */
 void engine_settle(struct engine *engine);
-/* A pass that also looks where no traffic was expected. */
+/* Takes and acknowledges what has come, also where no traffic was expected. */
 void engine_catch_up(struct engine *engine);
 /* The device is gone: every QP fails. */
 void engine_fail(struct engine *engine);

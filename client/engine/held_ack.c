@@ -1,9 +1,23 @@
 #include "client/engine/held_ack.h"
 
+static uint64_t shown_by_peer(const struct link *link)
+{
+	return atomic_load_explicit(&link->ring.theirs->control.held_ack, memory_order_acquire);
+}
+
+bool held_ack_is_due(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+	uint64_t word = shown_by_peer(qp->link);
+
+	return word >> LINK_HELD_QPN_SHIFT == qp->verbs.qp_num &&
+	       psn_distance(requester->unacked_psn, word) <
+		       requester->unsent_psn - requester->unacked_psn;
+}
+
 bool held_ack_collect(struct link *link)
 {
-	uint64_t word =
-		atomic_load_explicit(&link->ring.theirs->control.held_ack, memory_order_acquire);
+	uint64_t word = shown_by_peer(link);
 	struct qp *qp;
 
 	/* It must not overtake a read's response. */

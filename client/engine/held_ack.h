@@ -13,6 +13,8 @@
 
 /* Takes the peer's held ACK, if there is a new one; true if so. */
 bool held_ack_collect(struct link *link);
+/* Whether the QP's local peer shows an ACK that has yet to be collected. */
+bool held_ack_is_due(const struct qp *qp);
 
 static inline bool held_ack_waits(const struct qp *qp)
 {
@@ -32,6 +34,7 @@ static inline void held_ack_end(struct engine *engine, bool answered)
 	struct link *link = qp->link;
 
 	engine->asked = NULL;
+	engine->asked_before_chores = false;
 	qp->responder.answers_at_once = answered;
 	if (held_ack_waits(qp))
 		link_send(link, &link->responders, &qp->responder.sender);

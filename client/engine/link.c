@@ -186,6 +186,7 @@ void links_done(struct engine *engine)
 {
 	struct link *link;
 
+	engine->asked = NULL;
 	idmap_for_each(link, &engine->links) {
 		struct qp *qp;
 

@@ -15,6 +15,7 @@ enum {
 	POLLS_TO_DRIVE_ARMED = 1024,
 	/* This many links are polled even when they are idle. */
 	IDLE_LINKS_POLLED = 8,
+	CATCH_UP_PASSES = 64,
 };
 
 #define BACKSTOP_PERIOD (2 * NSEC_PER_MSEC)
@@ -78,13 +79,6 @@ void engine_wake_others(struct engine *engine)
 	}
 }
 
-void engine_catch_up(struct engine *engine)
-{
-	for (int kind = 0; engine->wire && kind < INLET_COUNT; kind++)
-		wire_expect(engine->wire, kind);
-	engine_pass(engine);
-}
-
 static void set_links_asleep(struct engine *engine, bool asleep)
 {
 	struct link *link;
@@ -105,6 +99,21 @@ static bool look_at_peers(struct engine *engine)
 		link_wake_peer(link);
 	}
 	return moved;
+}
+
+void engine_catch_up(struct engine *engine)
+{
+	bool moved = true;
+
+	for (int kind = 0; engine->wire && kind < INLET_COUNT; kind++)
+		wire_expect(engine->wire, kind);
+	held_ack_give_up(engine);
+	/* Holding an ACK cuts a pass short. */
+	for (int passes = 0; moved && passes < CATCH_UP_PASSES; passes++) {
+		moved = engine_pass(engine);
+		held_ack_give_up(engine);
+	}
+	look_at_peers(engine);
 }
 
 /* Says that we sleep; false if work came before the peers could see that. */
@@ -206,7 +215,11 @@ bool engine_poll_with_chores(struct engine *engine)
 
 	if (!engine_program_drives(engine) && (int32_t)(count - engine->takeover_polls) >= 0)
 		let_program_drive(engine);
+	/* A program whose CQs are never empty might hold an ACK for ever. */
+	if (engine->asked_before_chores)
+		held_ack_give_up(engine);
 	moved = engine_pass(engine);
+	engine->asked_before_chores = engine->asked;
 	engine->chored_polls = count;
 	engine->chore_polls = count + POLLS_PER_CHORE_IDLE;
 	do_chores(engine, engine->hooks->now());

@@ -144,10 +144,22 @@ static void leave(struct host *host)
 	engine_settle(&host->engine);
 }
 
+static void catch_up(struct host *host)
+{
+	engine_catch_up(&host->engine);
+}
+
+static void poll_a_full_cq(struct host *host)
+{
+	for (int i = 0; i < 2 * POLLS_PER_CHORE_AFTER_TRAFFIC; i++)
+		engine_poll(&host->engine, 1, 1);
+}
+
 static void anything_but_an_answer_sends_the_ack(void **state)
 {
-	static void (*const acts[])(struct host *) = { poll_once, arm, stop_polling, disconnect,
-						       leave };
+	static void (*const acts[])(struct host *) = { poll_once,     arm,   stop_polling,
+						       disconnect,    leave, catch_up,
+						       poll_a_full_cq };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(acts); i++) {
@@ -172,6 +184,34 @@ static void one_miss_ends_the_habit(void **state)
 	host_destroy(host);
 }
 
+static void catching_up_takes_all_that_has_come(void **state)
+{
+	struct host *host = host_with_the_habit();
+
+	(void)state;
+	for (uint32_t psn = 1; psn <= 3; psn++) {
+		const struct packet packet = a_send(host, psn, LENGTH);
+
+		host_post_recv(host, psn, 0, LENGTH);
+		assert_true(host_inject(host, &packet, payload));
+	}
+	catch_up(host);
+	assert_int_equal(cq_pending(&host->recv_cq), 3);
+	host_destroy(host);
+}
+
+/* As the child of a fork does. */
+static void a_qp_can_be_reset_after_its_links_are_dropped(void **state)
+{
+	struct host *host = holding_host();
+
+	(void)state;
+	links_done(&host->engine);
+	host_modify(host, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+	expect_nothing(host);
+	host_destroy(host);
+}
+
 static void a_sleeping_peer_gets_its_ack_at_once(void **state)
 {
 	struct host *host = host_with_the_habit();
@@ -190,7 +230,7 @@ static void hang_up(struct host *host)
 
 static void an_ack_is_found_although_its_holder_stops_or_dies(void **state)
 {
-	static void (*const acts[])(struct host *) = { host_run, arm, hang_up };
+	static void (*const acts[])(struct host *) = { host_run, arm, catch_up, hang_up };
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(acts); i++) {
@@ -332,6 +372,8 @@ int main(void)
 		cmocka_unit_test(an_ack_rides_with_a_prompt_answer),
 		cmocka_unit_test(anything_but_an_answer_sends_the_ack),
 		cmocka_unit_test(one_miss_ends_the_habit),
+		cmocka_unit_test(catching_up_takes_all_that_has_come),
+		cmocka_unit_test(a_qp_can_be_reset_after_its_links_are_dropped),
 		cmocka_unit_test(a_sleeping_peer_gets_its_ack_at_once),
 		cmocka_unit_test(an_ack_is_found_although_its_holder_stops_or_dies),
 		cmocka_unit_test(a_shown_ack_that_makes_no_sense_is_ignored),
