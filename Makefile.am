@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/include $(LIBNL_CFLAGS) \
 	$(LIBDEFLATE_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WERROR)
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WERROR) $(NO_LTO)
 
 bin_PROGRAMS =
 sbin_PROGRAMS =

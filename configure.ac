@@ -63,7 +63,11 @@ AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise the data 
 AS_IF([test "$enable_lto" != no && test "$enable_sanitizers" != yes], [
 	saved_CFLAGS=$CFLAGS
 	CFLAGS="$CFLAGS -Werror -flto -ffat-lto-objects"
-	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [DATA_PATH_CFLAGS='-flto -ffat-lto-objects'])
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [
+		DATA_PATH_CFLAGS='-flto -ffat-lto-objects'
+		# Or every program that links the engine would optimise all of it again.
+		AC_SUBST([NO_LTO], [-fno-lto])
+	])
 	# Intel's Skylake family decodes a jump afresh each time if it crosses such a boundary.
 	CFLAGS="$saved_CFLAGS -Werror -Wa,-mbranches-within-32B-boundaries"
 	AC_LINK_IFELSE([AC_LANG_PROGRAM()],

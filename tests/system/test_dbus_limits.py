@@ -163,9 +163,13 @@ def test_a_check_counts_until_polkit_answers_it(bus, connect):
 
 def test_unread_replies_are_limited_for_a_connection_and_a_user(bus, connect, large_metrics):
     first, second = connect(ALICE), connect(ALICE)
-    for caller in first, second:
-        refusal = first_refusal(caller, "GetMetrics", tries=large_metrics)
-        assert refusal.startswith(f"{LIMITS}: this connection may have 16 MiB of replies unread")
+    own_limit = f"{LIMITS}: this connection may have 16 MiB of replies unread"
+    users_limit = f"{LIMITS}: user {ALICE.uid}'s connections may have 32 MiB of replies unread"
+    assert first_refusal(first, "GetMetrics", tries=large_metrics).startswith(own_limit)
+    assert not refusal_in(second.call("GetMetrics"))
+    # The first's last reply ran over its limit, so the second may meet either.
+    refusal = first_refusal(second, "GetMetrics", tries=large_metrics)
+    assert refusal.startswith((own_limit, users_limit))
     assert f"user {ALICE.uid}'s connections may have 32" in bus.refusal("GetMetrics", user=ALICE)
     assert bus.objects("dev", user=BOB)
     second.close()
