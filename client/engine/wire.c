@@ -161,6 +161,7 @@ void wire_sweep(struct wire *wire)
 		wire->inlets[kind].polled &= wire->inlets[kind].used_since_sweep;
 		wire->inlets[kind].used_since_sweep = false;
 	}
+	wire->streaming &= wire->inlets[INLET_STEERED].polled;
 	wire->serving = wire->served_since_sweep;
 	wire->served_since_sweep = false;
 	wire_choose_watches(wire);

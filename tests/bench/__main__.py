@@ -53,6 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     for pattern in arguments.rows:
         if not any(fnmatchcase(name, pattern) for name in known):
             parser.error(f"no row matches {pattern!r}; the rows are {names}")
+    arguments.rows_named = arguments.rows != parser.get_default("rows")
     arguments.rows = {name for name in known if any(fnmatchcase(name, p) for p in arguments.rows)}
     return arguments
 
@@ -64,6 +65,8 @@ def run(paths: Paths, arguments: argparse.Namespace) -> Iterator[Table]:
         if not chosen:
             continue
         lacking = "root" if section.needs_root and os.geteuid() != 0 else section.lacks(paths)
+        if lacking and (arguments.update_docs or arguments.rows_named):
+            sys.exit(f"{section.title}: cannot be measured, for want of {lacking}")
         if lacking:
             yield Table(section.name, f"{section.title}: left out, for want of {lacking}", [])
             continue

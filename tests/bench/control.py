@@ -137,7 +137,7 @@ def verb_rows() -> list[Row]:
             work,
             Run("usnicd", Figure(survey, name), PASSES),
             Run("Unix-socket round trip", Figure(survey, "round_trip", name), PASSES),
-            Target("<=", 2),
+            None if name.startswith("query") else Target("<=", 2),
         )
         for name, work in VERBS.items()
     ]

@@ -101,7 +101,7 @@ AMONG_IDLE = [
 # pays a time slice for each turn, so it gets there in fewer messages: the last figure.
 WORK = {
     "lat": ("Send latency, 8 B", "8", Load(Unit.MEAN_LATENCY, 8, 5_000), 80),
-    "bw": ("Send bandwidth, 64 KiB", "64k", Load(Unit.BANDWIDTH, 64 * KIB, 10_000), 1_500),
+    "bw": ("Send bandwidth, 64 KiB", "64k", Load(Unit.BANDWIDTH, 64 * KIB, 20_000), 1_500),
 }
 PLACES = {"one_cpu": ("both ends on one CPU", 1, 1), "four_pairs": ("4 pairs on 2 CPUs", 4, 2)}
 

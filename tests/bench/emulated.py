@@ -13,7 +13,7 @@ from support.net import free_tcp_port
 
 from .compare import Row, Run, Section, Target
 from .measures import TIMEOUT, Load, Perftest, Testbed, Unit
-from .rows import KIB
+from .rows import KIB, MIB
 
 QEMU = "qemu-system-x86_64"
 STAGE = Path("/tmp/stage")
@@ -64,19 +64,21 @@ class InGuest:
 
 
 WORK = {
-    "lat": ("latency, 8 B", Load(Unit.LATENCY, 8, 500), Target("<", 1)),
-    "bw": ("bandwidth, 64 KiB", Load(Unit.BANDWIDTH, 64 * KIB, 200), Target(">", 1)),
+    "lat": ("lat", "latency, 8 B", Load(Unit.LATENCY, 8, 500), Target("<", 1)),
+    "rate": ("bw", "rate, 8 B", Load(Unit.RATE, 8, 5_000), Target(">", 1)),
+    "bw_64k": ("bw", "bandwidth, 64 KiB", Load(Unit.BANDWIDTH, 64 * KIB, 200), Target(">", 1)),
+    "bw_1m": ("bw", "bandwidth, 1 MiB", Load(Unit.BANDWIDTH, MIB, 20), Target(">", 1)),
 }
 
 ROWS = [
     Row(
-        f"emulated_{verb}_{kind}",
+        f"emulated_{verb}_{name}",
         f"{verb.title()} {work}, emulated",
         Run("usnicd", InGuest(Perftest(f"ib_{verb}_{kind}"), "usnic0"), load),
         Run("Soft-RoCE", InGuest(Perftest(f"ib_{verb}_{kind}"), "rxe0"), load),
         target,
     )
-    for kind, (work, load, target) in WORK.items()
+    for name, (kind, work, load, target) in WORK.items()
     for verb in ("send", "write", "read")
 ]
 SECTION = Section(

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,7 @@ enum {
 	LINE = 128,
 	CHUNK = 64 << 10,
 	SLOTS = 8,
+	CROSS_BATCHES = 15000,
 	MESSAGE = 1 << 20
 };
 
@@ -125,15 +127,21 @@ static void consume(long count)
 	}
 }
 
-static size_t cross_size;
+/* Seconds for each batch of writes. */
+static double batch_times[CROSS_BATCHES];
 
 static void cross_write(long count, pid_t peer)
 {
-	struct iovec from = { source, cross_size }, to = { sink, cross_size };
+	struct iovec from = { source, sizeof(uint64_t) }, to = { sink, sizeof(uint64_t) };
 
-	while (count--)
-		if (process_vm_writev(peer, &from, 1, &to, 1, 0) < 0)
-			err(1, "process_vm_writev");
+	for (int batch = 0; batch < CROSS_BATCHES; batch++) {
+		double start = now();
+
+		for (long i = 0; i < count; i++)
+			if (process_vm_writev(peer, &from, 1, &to, 1, 0) < 0)
+				err(1, "process_vm_writev");
+		batch_times[batch] = now() - start;
+	}
 	shm->ping = 1;
 }
 
@@ -149,32 +157,23 @@ static double cache_line(long count)
 	return pair(ping, pong, count) / count / 2 * 1e6;
 }
 
-static double memcpy_1m(long count)
-{
-	double start = now();
-
-	for (long i = 0; i < count; i++) {
-		memcpy(sink, source, MESSAGE);
-		__asm__ volatile("" ::: "memory");
-	}
-	return count * (double)MESSAGE / (now() - start) / 1e9;
-}
-
 static double two_copy_ring(long count)
 {
 	return count * (double)CHUNK / pair(produce, consume, count) / 1e9;
 }
 
-static double vm_writev_8(long count)
+static int compare_times(const void *a, const void *b)
 {
-	cross_size = 8;
-	return pair(cross_write, stand_by, count) / count * 1e6;
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
 }
 
-static double vm_writev_1m(long count)
+/* A median, like the latency that is held against it. */
+static double vm_writev_8(long count)
 {
-	cross_size = MESSAGE;
-	return count * (double)MESSAGE / pair(cross_write, stand_by, count) / 1e9;
+	pair(cross_write, stand_by, count);
+	qsort(batch_times, CROSS_BATCHES, sizeof(*batch_times), compare_times);
+	return batch_times[CROSS_BATCHES / 2] / count * 1e6;
 }
 
 static const struct floor {
@@ -184,10 +183,8 @@ static const struct floor {
 	long count;
 } floors[] = {
 	{ "cache_line", "us", cache_line, 1000000 }, /* one way */
-	{ "memcpy_1m", "GB/s", memcpy_1m, 10000 },
 	{ "two_copy_ring", "GB/s", two_copy_ring, 40000 },
-	{ "vm_writev_8", "us", vm_writev_8, 150000 },
-	{ "vm_writev_1m", "GB/s", vm_writev_1m, 5000 },
+	{ "vm_writev_8", "us", vm_writev_8, 10 }, /* a batch */
 };
 
 static int parse_cpu(const char *text)

@@ -12,8 +12,8 @@ MTU = 9000
 
 # An SRD send is one packet at most, and is always signalled.
 WORK = {
-    "send_4k": ("ib_send_bw", Load(Unit.BANDWIDTH, 4096, 38_400), "-Q1 -l16 -t256 -r4096"),
-    "read_1m": ("ib_read_bw", Load(Unit.BANDWIDTH, 1 << 20, 160), "-Q1"),
+    "send_4k": ("ib_send_bw", Load(Unit.BANDWIDTH, 4096, 76_800), "-Q1 -l16 -t256 -r4096"),
+    "read_1m": ("ib_read_bw", Load(Unit.BANDWIDTH, 1 << 20, 320), "-Q1"),
 }
 # With offloads a GSO bundle crosses the bridge, or is lost, as a whole.
 OFFLOADS = {"frames": False, "bundles": True}
