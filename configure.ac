@@ -62,9 +62,9 @@ AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin$PATH_SEPARATOR$PATH])
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise the data path across files])])
 AS_IF([test "$enable_lto" != no && test "$enable_sanitizers" != yes], [
 	saved_CFLAGS=$CFLAGS
-	CFLAGS="$CFLAGS -Werror -flto -ffat-lto-objects"
+	CFLAGS="$CFLAGS -Werror -flto=auto -ffat-lto-objects"
 	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [
-		DATA_PATH_CFLAGS='-flto -ffat-lto-objects'
+		DATA_PATH_CFLAGS='-flto=auto -ffat-lto-objects'
 		# Or every program that links the engine would optimise all of it again.
 		AC_SUBST([NO_LTO], [-fno-lto])
 	])

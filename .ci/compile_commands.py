@@ -23,7 +23,7 @@ COMPILE = re.compile(r"(?P<flags>-DHAVE_CONFIG_H .*) -MT .* -c -o \S+ (`.*`)?(?P
 
 def flags_for_clang(flags: str) -> list[str]:
     """Link-time optimisation means nothing to the analyser, which lacks some of GCC's flags."""
-    return [flag for flag in shlex.split(flags) if flag not in ("-flto", "-ffat-lto-objects")]
+    return [flag for flag in shlex.split(flags) if not re.fullmatch(r"-f.*lto.*", flag)]
 
 
 def main(build_dir: Path) -> None:

@@ -26,13 +26,14 @@ staged_python = \
 	$(PYTHON) -B
 
 # Tests run side by side, each with its own daemon. PYTEST_ARGS='-n 0' runs them in one process.
-pytest = $(staged_python) -m pytest -n auto --maxprocesses 8
+pytest = $(staged_python) -m pytest --maxprocesses 8
 
+# One process more than there are CPUs, since some of these tests mostly wait.
 check-local: $(check_PROGRAMS) stage
-	@cd $(srcdir) && $(pytest) $(PYTEST_ARGS)
+	@cd $(srcdir) && $(pytest) -n $$(($$(nproc) + 1)) $(PYTEST_ARGS)
 
 interop: $(check_PROGRAMS) stage
-	@cd $(srcdir) && $(pytest) --dist loadgroup tests/interop $(PYTEST_ARGS)
+	@cd $(srcdir) && $(pytest) -n auto --dist loadgroup tests/interop $(PYTEST_ARGS)
 
 check_PROGRAMS += tests/bench/among_idle
 tests_bench_among_idle_SOURCES = tests/bench/among_idle.c tests/bench/objects.c
