@@ -106,6 +106,8 @@ __attribute__((always_inline)) static inline void retire_plain(struct qp *qp, ui
 			entry->opcode = info->completion;
 			cq_commit(qp->send_cq, entry, false);
 		}
+		if (index != first)
+			__builtin_prefetch(qp_send_at(qp, index + ENTRIES_AHEAD));
 		sends += !!(info->traits & TRAIT_SEND);
 		requester->unacked_psn = wqe->first_psn + wqe->psn_count;
 	}

@@ -34,8 +34,8 @@ static inline bool express_may_send(const struct qp *qp)
 	const struct link *link = qp->link;
 
 	return qp->service == SERVICE_RC && qp->state == IBV_QPS_RTS && link && link->polled &&
-	       !qp_is_windowed(qp) && TAILQ_EMPTY(&link->requesters) &&
-	       requester->next == requester->fresh && !requester->rnr_waiting &&
+	       !qp_is_windowed(qp) && requester->next == requester->fresh &&
+	       !requester->rnr_waiting &&
 	       requester->psn - requester->unacked_psn <= PSN_WINDOW - qp->layout.sq.size;
 }
 
@@ -98,7 +98,7 @@ static inline void express_account(struct qp *qp, uint32_t count, uint32_t bytes
 		completer_start_timer(qp);
 }
 
-/* Sends requests that were just posted; true if none is left for requester_run(). */
+/* In the QP's turn: sends requests up to an index, and returns whether it got there. */
 __attribute__((always_inline)) static inline bool express_send(struct qp *qp, uint32_t end)
 {
 	const struct requester *requester = &qp->requester;
@@ -121,12 +121,21 @@ __attribute__((always_inline)) static inline bool express_send(struct qp *qp, ui
 		bytes += wqe->length;
 		express_fill(qp, wqe, source, space.slot);
 		ring_publish(ring, &space);
-		if (count)
-			ring_prepare_ahead(ring);
+		if (!count)
+			continue;
+		ring_prepare_ahead(ring);
+		qp_fetch_send(qp, requester->next + count + ENTRIES_AHEAD);
 	}
 	if (count)
 		express_account(qp, count, bytes);
 	return requester->next == end;
+}
+
+/* For requests that were just posted, unless other QPs are waiting for the link. */
+__attribute__((always_inline)) static inline bool express_post(struct qp *qp)
+{
+	return qp->link && TAILQ_EMPTY(&qp->link->requesters) &&
+	       express_send(qp, index_get(&qp->header->sq.pidx));
 }
 
 static inline bool express_may_take(const struct qp *qp, const struct packet *packet)
@@ -200,6 +209,11 @@ express_take(struct link *link, struct packet *packet, const char *payload)
 	qp_count(qp, COUNTER_RCVD_BYTES, packet->length);
 	qp_count(qp, COUNTER_RDMA_RECVS, 1);
 	held_ack_offer(qp);
+	if (!held_ack_waits(qp)) {
+		__builtin_prefetch(qp_recv_at(qp, index_get(&header->rq.cidx) + ENTRIES_AHEAD));
+		prefetch_to_write(cq_entry_at(
+			qp->recv_cq, index_get(&qp->recv_cq->header->ring.pidx) + ENTRIES_AHEAD));
+	}
 	return true;
 }
 

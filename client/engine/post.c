@@ -77,6 +77,8 @@ int wqe_begin(struct qp *qp, uint32_t staged, const struct wqe_head *head,
 		return -ENOMEM;
 	if (!staged)
 		express_expect(qp);
+	else
+		qp_fetch_send(qp, index + ENTRIES_AHEAD);
 	wqe = qp_send_at(qp, index);
 	entry_stamp(&wqe->stamp, index);
 	wqe->opcode = head->opcode;
@@ -175,8 +177,7 @@ int qp_publish_sends(struct qp *qp, uint32_t count, struct refusal *refusal)
 	index_set(&qp->header->sq.pidx, index_get(&qp->header->sq.pidx) + count);
 	if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
 		qp_flush(qp);
-	else if (!express_send(qp, index_get(&qp->header->sq.pidx)) &&
-		 (likely(!qp->leased) || !direct_write(qp)))
+	else if (!express_post(qp) && (likely(!qp->leased) || !direct_write(qp)))
 		requester_run(qp);
 	held_ack_follow(qp);
 	return 0;

@@ -193,6 +193,19 @@ static inline struct send_wqe *qp_send_at(const struct qp *qp, uint32_t index)
 	return (struct send_wqe *)((char *)qp->header + ring_entry_offset(&qp->layout.sq, index));
 }
 
+/* With many QPs their rings are in no cache, so a stream asks for entries before it gets there. */
+enum {
+	ENTRIES_AHEAD = 6
+};
+
+static inline void qp_fetch_send(const struct qp *qp, uint32_t index)
+{
+	const struct send_wqe *wqe = qp_send_at(qp, index);
+
+	__builtin_prefetch(wqe);
+	__builtin_prefetch(wqe->sges);
+}
+
 static inline struct recv_wqe *qp_recv_at(const struct qp *qp, uint32_t index)
 {
 	return (struct recv_wqe *)((char *)qp->header + ring_entry_offset(&qp->layout.rq, index));

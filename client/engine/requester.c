@@ -1,5 +1,5 @@
 /* The requester of a connected QP turns its send queue into packets. */
-#include "client/engine/held_ack.h"
+#include "client/engine/express.h"
 #include "client/engine/pieces.h"
 #include "client/engine/qp.h"
 #include "client/engine/window.h"
@@ -390,6 +390,18 @@ static enum turn send_some(struct qp *qp)
 	return next_request(qp) ? TURN_OVER : TURN_DONE;
 }
 
+static enum turn send_for_a_turn(struct qp *qp)
+{
+	const uint32_t next = qp->requester.next;
+	const uint32_t waiting = index_get(&qp->header->sq.pidx) - next;
+
+	if (express_send(qp, next + MIN(waiting, (uint32_t)TURN_PACKETS)))
+		return waiting > TURN_PACKETS ? TURN_OVER : TURN_DONE;
+	if (qp->requester.next != next && ring_was_full(&qp->link->ring))
+		return TURN_NO_ROOM;
+	return send_some(qp);
+}
+
 static enum turn take_turn(struct sender *sender)
 {
 	struct qp *qp = container_of(sender, struct qp, requester.sender);
@@ -397,7 +409,7 @@ static enum turn take_turn(struct sender *sender)
 
 	if (!qp_may_transmit(qp))
 		return TURN_DONE;
-	turn = send_some(qp);
+	turn = send_for_a_turn(qp);
 	completer_retire(qp);
 	if (!qp_may_transmit(qp))
 		return TURN_DONE;

@@ -82,6 +82,12 @@ static inline bool ring_reserve(struct ring *ring, uint32_t length, struct ring_
 	return length <= LINK_SLOT_PAYLOAD || ring_find_data(ring, length, space);
 }
 
+/* Whether it had no free slot when the writer last looked. */
+static inline bool ring_was_full(const struct ring *ring)
+{
+	return ring->written == ring->write_limit;
+}
+
 /* For a slot that holds its packet and its payload. */
 static inline void ring_publish(struct ring *ring, const struct ring_space *space)
 {
