@@ -251,9 +251,13 @@ static bool handle(struct arrival *arrival)
 	return true;
 }
 
+/*
+ * A cancelled thread leaves ASan's guards around its variables on the stack, where ASan then trips
+ * over them. So this has none there, and take() keeps its own out of the frames that wait.
+ */
 static int peek(const struct cm_channel *channel, int flags, struct refusal *refusal)
 {
-	char token;
+	static _Thread_local char token;
 	ssize_t size = recv(channel->rdma.fd, &token, sizeof(token), MSG_PEEK | flags);
 
 	if (size > 0)
@@ -266,7 +270,8 @@ static int peek(const struct cm_channel *channel, int flags, struct refusal *ref
 }
 
 /* -EAGAIN if there is no event, or none for the program. */
-static int take(struct cm_channel *channel, struct cm_event **ret_event, struct refusal *refusal)
+__attribute__((noinline)) static int take(struct cm_channel *channel, struct cm_event **ret_event,
+					  struct refusal *refusal)
 {
 	struct arrival arrival = { .channel = channel,
 				   .event = calloc(1, sizeof(struct cm_event)) };
