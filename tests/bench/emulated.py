@@ -1,6 +1,7 @@
 """usnicd beside Linux's Soft-RoCE, each with both ends inside the same emulated guest."""
 
 import shutil
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,7 @@ from .rows import KIB, MIB
 
 QEMU = "qemu-system-x86_64"
 STAGE = Path("/tmp/stage")
+ATTEMPTS = 3
 
 
 def kernel_dir(paths: Paths) -> Path:
@@ -49,6 +51,11 @@ class InGuest:
     device: str
 
     def take(self, testbed: Testbed, load: Load) -> float:
+        """perftest prints 0 if it cannot time the CPU's clock, which an emulator makes uneven."""
+        figures = (self.run_once(testbed, load) for _ in range(ATTEMPTS))
+        return next(filter(None, figures), 0.0)
+
+    def run_once(self, testbed: Testbed, load: Load) -> float:
         guest = boot(testbed)
         port = free_tcp_port()
         command = [*self.program.command(load), "-d", self.device, "-p", port]
@@ -60,7 +67,10 @@ class InGuest:
         guest.run("await_tcp", f"{port:04X}")
         client = guest.popen("taskset", "-c", 1, *command, "127.0.0.1").wait(TIMEOUT)
         server.wait()
-        return self.program.result(client.stdout, load.unit)
+        figure = self.program.result(client.stdout, load.unit)
+        if not figure:
+            print(f"{self.device} gave no figure:\n{client.stdout}", file=sys.stderr)
+        return figure
 
 
 WORK = {
