@@ -40,6 +40,7 @@ tests_bench_among_idle_SOURCES = tests/bench/among_idle.c tests/bench/objects.c
 tests_bench_among_idle_LDADD = $(LIBIBVERBS_LIBS)
 
 check_PROGRAMS += tests/bench/datagrams tests/bench/limits tests/bench/udp
+EXTRA_DIST += tests/bench/arguments.h
 tests_bench_datagrams_LDADD = client/lib/libapi.la
 
 check_PROGRAMS += tests/bench/idle tests/bench/verbs

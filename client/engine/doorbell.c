@@ -36,7 +36,7 @@ void link_start_polling(struct link *link)
 	link->swept_traffic--;
 	TAILQ_INSERT_TAIL(&engine->polled, link, polled_entry);
 	engine->polled_count++;
-	if (atomic_load_explicit(&engine->program_drives, memory_order_relaxed))
+	if (engine_program_drives(engine))
 		link_set_asleep(link, false);
 }
 

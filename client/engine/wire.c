@@ -131,8 +131,7 @@ void wire_destroy(struct engine *engine)
 void wire_choose_watches(struct wire *wire)
 {
 	struct engine *engine = wire->link->engine;
-	bool needs_thread = wire->serving ||
-			    !atomic_load_explicit(&engine->program_drives, memory_order_relaxed);
+	bool needs_thread = wire->serving || !engine_program_drives(engine);
 
 	for (int kind = 0; kind < INLET_COUNT; kind++) {
 		struct inlet *inlet = &wire->inlets[kind];

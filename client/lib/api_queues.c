@@ -88,8 +88,7 @@ int usnic_interrupt_fd(struct usnic_group *whole, unsigned int interrupt)
 /* With the lock, which it releases while it sleeps. A thread may be cancelled there. */
 static int sleep_on(struct engine *engine, struct group_cq *cq, uint64_t deadline)
 {
-	const struct timespec until = { (time_t)(deadline / NSEC_PER_SEC),
-					(long)(deadline % NSEC_PER_SEC) };
+	const struct timespec until = timespec_of(deadline);
 	int error;
 
 	cq->sleepers++;

@@ -219,8 +219,7 @@ static void wr_set_ud_addr(struct ibv_qp_ex *extended, struct ibv_ah *ah, uint32
 {
 	struct verbs_qp *batch = batch_of(extended);
 
-	if (likely(batch->wqe) &&
-	    (batch->qp.service == SERVICE_UD || batch->qp.service == SERVICE_SRD))
+	if (likely(batch->wqe) && qp_is_addressed(&batch->qp))
 		check(batch,
 		      wqe_set_destination(&batch->qp, batch->wqe, ah, qpn, qkey, &batch->refusal));
 }

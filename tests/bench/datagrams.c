@@ -15,6 +15,8 @@
 
 #include "common/util.h"
 
+#include "tests/bench/arguments.h"
+
 enum {
 	BATCH = 64,
 	DATAGRAM_MAX = 9000,
@@ -166,16 +168,6 @@ static void start_group(struct usnic_context *context)
 	offer(BATCH);
 	check(usnic_group_modify(group, USNIC_GROUP_RTR, NULL));
 	check(usnic_group_modify(group, USNIC_GROUP_RTS, NULL));
-}
-
-static long parse(const char *text, long most)
-{
-	char *end;
-	long number = strtol(text, &end, 10);
-
-	if (*end || number < 1 || number > most)
-		errx(2, "\"%s\" is not a number from 1 to %ld", text, most);
-	return number;
 }
 
 int main(int argc, char **argv)

@@ -15,6 +15,8 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "tests/bench/arguments.h"
+
 enum {
 	/* What one send can carry. */
 	BUNDLE_BYTES = 65000,
@@ -143,16 +145,6 @@ static void meet(long port, const char *server)
 		err(1, "connect");
 	if (server)
 		put(memory, 0);
-}
-
-static long parse(const char *text, long most)
-{
-	char *end;
-	long number = strtol(text, &end, 10);
-
-	if (*end || number < 1 || number > most)
-		errx(2, "\"%s\" is not a number from 1 to %ld", text, most);
-	return number;
 }
 
 int main(int argc, char **argv)

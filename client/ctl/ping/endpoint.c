@@ -267,8 +267,7 @@ static int sleep_until(struct endpoint *endpoint, uint64_t deadline, struct refu
 	};
 	uint64_t now = monotonic_ns();
 	uint64_t left = deadline > now ? deadline - now : 0;
-	const struct timespec time = { .tv_sec = (time_t)(left / NSEC_PER_SEC),
-				       .tv_nsec = (long)(left % NSEC_PER_SEC) };
+	const struct timespec time = timespec_of(left);
 	int error = explained(usnic_arm(endpoint->group, 0), refusal);
 
 	if (error)
